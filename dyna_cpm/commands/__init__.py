@@ -1,0 +1,1 @@
+"""One module per command. Each checks its input first and imports JAX only then."""

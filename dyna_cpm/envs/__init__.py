@@ -1,0 +1,1 @@
+"""Environments. Naming and checking one needs no JAX; only running it does."""

@@ -1,0 +1,1 @@
+"""Real returns, calibration, figures and reports."""

@@ -1,0 +1,89 @@
+"""Who chooses the actions that the agent learns from. Each behavior is a pytree."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from dyna_cpm.interfaces import Memory, Percept
+from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.settings import ActingSettings
+
+
+class Behavior(Protocol):
+    def blank_memory(self) -> Memory: ...
+
+    def intend(
+        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+    ) -> tuple[Float[Array, "A"], Memory]:
+        """m(z|s). `own_policy` is what the learning agent would do."""
+        ...
+
+    def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
+        """Epsilon, when the share `progress` of the run is done."""
+        ...
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class OwnPolicy:
+    """The learning agent itself, exploring less as the run goes on."""
+
+    settings: ActingSettings = field(metadata={"static": True})
+
+    def blank_memory(self) -> Memory:
+        return ()
+
+    def intend(
+        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+    ) -> tuple[Float[Array, "A"], Memory]:
+        return own_policy, memory
+
+    def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
+        start, end = self.settings.epsilon_start, self.settings.epsilon_end
+        return start + (end - start) * jnp.minimum(progress / self.settings.epsilon_decay, 1.0)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FixedIntent:
+    """A table of intents by state, or one intent whatever is seen."""
+
+    intent: Float[Array, "*states A"]
+    epsilon: Float[Array, ""]
+
+    def blank_memory(self) -> Memory:
+        return ()
+
+    def intend(
+        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+    ) -> tuple[Float[Array, "A"], Memory]:
+        return self.intent[percept.observation] if self.intent.ndim == 2 else self.intent, memory
+
+    def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
+        return self.epsilon
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class OtherAgent:
+    """A trained agent, with its own weights and memory."""
+
+    architecture: Architecture = field(metadata={"static": True})
+    weights: Weights
+    epsilon: Float[Array, ""]
+
+    def blank_memory(self) -> Memory:
+        return self.architecture.blank_memory()
+
+    def intend(
+        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+    ) -> tuple[Float[Array, "A"], Memory]:
+        agent = Agent(self.architecture, self.weights)
+        s, memory = agent.observe(memory, percept)
+        return jax.nn.softmax(agent.policy(s)), memory
+
+    def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
+        return self.epsilon

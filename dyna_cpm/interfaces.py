@@ -1,0 +1,113 @@
+"""The types that the parts exchange.
+
+Shapes are for one step of one trajectory unless a field says otherwise; callers add leading axes.
+A: actions. Z: backdoor values. S: agent state features. H: model state features.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+
+from dyna_cpm.spec import EnvSpec
+
+Observation = Shaped[Array, "..."]
+Memory = Any
+"""A pytree that a recurrent policy carries between steps; empty when it has no memory."""
+
+
+class Outcome(NamedTuple):
+    """What an environment answers to an action."""
+
+    observation: Observation
+    reward: Float[Array, "..."]
+    ended: Bool[Array, "..."]
+
+
+class Environment(Protocol):
+    """A pure JAX environment, itself a pytree. It neither cuts nor restarts episodes."""
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Observation]: ...
+
+    def step(
+        self, state: Any, action: Int[Array, ""], key: PRNGKeyArray
+    ) -> tuple[Any, Outcome]: ...
+
+
+class Percept(NamedTuple):
+    """All that a policy is told at one step."""
+
+    observation: Observation
+    first: Bool[Array, "..."]
+    previous_action: Int[Array, "..."]
+
+
+class Decision(NamedTuple):
+    """How an action came about: intend z ~ `intent`, then act uniformly with chance `epsilon`."""
+
+    action: Int[Array, "..."]
+    intent: Float[Array, "... A"]
+    epsilon: Float[Array, "..."]
+
+    @property
+    def probabilities(self) -> Float[Array, "... A"]:
+        """The chance that each action had of being executed."""
+        epsilon = self.epsilon[..., None]
+        return (1 - epsilon) * self.intent + epsilon / self.intent.shape[-1]
+
+
+class Step(NamedTuple):
+    """One row of experience.
+
+    The row after an ending starts the next episode. A cut gets a row of its own, with `acted`
+    false, which holds the last observation to bootstrap from.
+    """
+
+    percept: Percept
+    memory: Memory
+    """The learning agent's memory before it saw `percept`."""
+    decision: Decision
+    reward: Float[Array, "..."]
+    ended: Bool[Array, "..."]
+    acted: Bool[Array, "..."]
+
+
+class Backdoor(Protocol):
+    """A view z of a decision, with finitely many values."""
+
+    @property
+    def size(self) -> int:
+        """Z. A view with one value says nothing, which gives the non-causal model."""
+        ...
+
+    def prior(self, decision: Decision) -> Float[Array, "Z"]:
+        """m(z|s), under the policy that acted."""
+        ...
+
+    def likelihood(self, z: Int[Array, ""], epsilon: Float[Array, ""]) -> Float[Array, "A"]:
+        """pi(a|z): the chance of each action once z is known."""
+        ...
+
+
+class Prediction(NamedTuple):
+    """What a model expects on arriving in state h."""
+
+    reward: Float[Array, "..."]
+    end_logit: Float[Array, "..."]
+    backdoor_logits: Float[Array, "... Z"]
+    anchor: Float[Array, "... Z"]
+    """The real agent's value from here, given each z."""
+
+
+class Model(Protocol):
+    """A partial model with its weights bound."""
+
+    def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]: ...
+
+    def step(
+        self, h: Float[Array, "H"], z: Int[Array, ""], action: Int[Array, ""]
+    ) -> Float[Array, "H"]: ...
+
+    def predict(self, h: Float[Array, "H"]) -> Prediction: ...

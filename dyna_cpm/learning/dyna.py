@@ -1,0 +1,166 @@
+"""Policy gradient on simulated experience: appendix H.1, with its corrections as settings."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from dyna_cpm.interfaces import Decision, Prediction
+from dyna_cpm.learning.batch import Terms, batch_mean, entropy, normalize, pick
+from dyna_cpm.networks.agent import Agent
+from dyna_cpm.planning.simulate import simulate
+from dyna_cpm.sampling import choose
+from dyna_cpm.settings import SimulationSettings
+
+FOLLOW_INTENT_LOGIT = 3.0
+NEVER_LOGIT = -1e9
+
+
+class Branch(NamedTuple):
+    """One simulation, from one root action. Fields of length D-1 are for pi_h's decisions."""
+
+    root_return: Float[Array, "..."]
+    returns: Float[Array, "... D-1"]
+    value: Float[Array, "... D-1"]
+    log_policy: Float[Array, "... D-1"]
+    entropy: Float[Array, "... D-1"]
+    survival: Float[Array, "... D-1"]
+
+
+def dyna_losses(
+    agent: Agent,
+    states: Float[Array, "T S"],
+    logits: Float[Array, "T A"],
+    values: Float[Array, "T"],
+    decisions: Decision,
+    acted: Bool[Array, "T"],
+    discount: float,
+    settings: SimulationSettings,
+    key: PRNGKeyArray,
+) -> tuple[Terms, Float[Array, "T"]]:
+    """Simulates from every row. Returns the losses and the value targets of the roots."""
+    units, (root_key, simulation_key) = agent.weights.units, jax.random.split(key)
+    actions, weight = _root_actions(stop_gradient(jax.nn.softmax(logits)), settings, root_key)
+    draws = jax.random.uniform(simulation_key, (*actions.shape, settings.depth, 2))
+    branch_from = jax.vmap(partial(_branch, agent, discount, settings), (None, None, 0, 0))
+    branch = jax.vmap(branch_from)(states, decisions.epsilon, actions, draws)
+
+    # The model knows nothing of an action that the behavior never takes: make it the worst.
+    tried = pick(decisions.probabilities[:, None], actions) > 0
+    worst = jnp.min(jnp.where(tried, branch.root_return, stop_gradient(values)[:, None]), -1)
+    returns = jnp.where(tried, branch.root_return, worst[:, None] - units.value)
+
+    target = jnp.sum(weight * returns, axis=-1)
+    baseline = target if settings.expectations else values
+    advantage = normalize(returns - baseline[:, None], acted[:, None], units.reward)
+    log_policy = pick(jax.nn.log_softmax(logits)[:, None], actions)
+    alive = branch.survival * (acted[:, None] & tried)[..., None]
+    inner_advantage = normalize(branch.returns - branch.value, alive, units.reward)
+    terms = {
+        "root_value": batch_mean(optax.l2_loss((values - target) / units.value), acted),
+        "root_policy": batch_mean(-jnp.sum(weight * advantage * log_policy, axis=-1), acted),
+        "inner_value": batch_mean(
+            optax.l2_loss((branch.value - branch.returns) / units.value), alive
+        ),
+        "inner_policy": batch_mean(-inner_advantage * branch.log_policy, alive),
+        "inner_entropy": batch_mean(branch.entropy, alive),
+    }
+    return terms, target
+
+
+def simulated_returns(
+    prediction: Prediction,
+    z: Int[Array, "D"],
+    bootstrap: Float[Array, "D Z"],
+    go_on: Bool[Array, "D Z"],
+    z_weight: Float[Array, "D Z"],
+    discount: float,
+) -> Float[Array, "D"]:
+    """The return of the action that led to each model state.
+
+    Q_k = r_k + discount * (1 - end_k) * (E_z[bootstrap_k] + go_on_k * (Q_{k+1} - bootstrap_k)),
+    with the last term at the sampled z. Where the simulation goes on, the bootstrap cancels in
+    expectation: one estimate made the choice, and another gives the value.
+    """
+    carried = discount * jax.nn.sigmoid(-prediction.end_logit)
+    follows = pick(go_on.astype(carried.dtype), z)
+    known = jnp.sum(z_weight * bootstrap, axis=-1) - follows * pick(bootstrap, z)
+
+    def back_up(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        result = now[0] + now[1] * later
+        return result, result
+
+    terms = prediction.reward + carried * known, carried * follows
+    return jax.lax.scan(back_up, jnp.zeros(()), terms, reverse=True)[1]
+
+
+def _branch(
+    agent: Agent,
+    discount: float,
+    settings: SimulationSettings,
+    s: Float[Array, "S"],
+    epsilon: Float[Array, ""],
+    action: Int[Array, ""],
+    draws: Float[Array, "D 2"],
+) -> Branch:
+    # Nothing below may train the model, or it would learn to promise reward.
+    frozen = Agent(agent.architecture, stop_gradient(agent.weights))
+    policy = partial(_simulation_logits, settings, epsilon)
+    path = simulate(frozen, partial(policy, frozen), stop_gradient(s), action, draws)
+    logits = jax.vmap(partial(policy, agent))(path.h[:-1], path.z[:-1])
+    v_h = jax.vmap(agent.simulation_value)(path.h)
+
+    bootstrap = stop_gradient(v_h)
+    go_on = jnp.ones_like(bootstrap, bool).at[-1].set(False)
+    if settings.hand_back:
+        go_on &= bootstrap > path.prediction.anchor + settings.margin * agent.weights.units.value
+        bootstrap = jnp.where(go_on, bootstrap, path.prediction.anchor)
+    z_weight = (
+        jax.nn.softmax(path.prediction.backdoor_logits)
+        if settings.expectations
+        else jax.nn.one_hot(path.z, bootstrap.shape[-1])
+    )
+    returns = simulated_returns(path.prediction, path.z, bootstrap, go_on, z_weight, discount)
+    return Branch(
+        root_return=returns[0],
+        returns=returns[1:],
+        value=pick(v_h, path.z)[:-1],
+        log_policy=pick(jax.nn.log_softmax(logits), path.action),
+        entropy=entropy(logits),
+        survival=jnp.cumprod(jax.nn.sigmoid(-path.prediction.end_logit))[:-1],
+    )
+
+
+def _simulation_logits(
+    settings: SimulationSettings,
+    epsilon: Float[Array, ""],
+    agent: Agent,
+    h: Float[Array, "H"],
+    z: Int[Array, ""],
+) -> Float[Array, "A"]:
+    """pi_h: do what z says, plus a learned residual, among the actions that can follow z."""
+    likelihood = partial(agent.architecture.backdoor.likelihood, z)
+    logits = agent.simulation_policy(h, z)
+    if settings.follow_intent:
+        logits += FOLLOW_INTENT_LOGIT * likelihood(jnp.zeros(()))
+    return jnp.where(likelihood(epsilon) > 0, logits, NEVER_LOGIT)
+
+
+def _root_actions(
+    policy: Float[Array, "T A"], settings: SimulationSettings, key: PRNGKeyArray
+) -> tuple[Int[Array, "T K"], Float[Array, "T K"]]:
+    """Actions to simulate from each root, and weights that turn them into a mean under `policy`."""
+    roots, num_actions = policy.shape
+    if settings.expectations and num_actions <= settings.root_actions:
+        return jnp.broadcast_to(jnp.arange(num_actions), policy.shape), policy
+    count = settings.root_actions if settings.expectations else 1
+    proposal = (policy + 1 / num_actions) / 2 if settings.expectations else policy
+    # Evenly spaced draws, so that the policy's favourite is never missed.
+    draws = (jnp.arange(count) + jax.random.uniform(key, (roots, 1))) / count
+    actions = jax.vmap(choose, (None, 1), 1)(proposal, draws)
+    ratio = jnp.take_along_axis(policy, actions, -1) / jnp.take_along_axis(proposal, actions, -1)
+    return actions, ratio / jnp.maximum(ratio.sum(-1, keepdims=True), 1e-30)

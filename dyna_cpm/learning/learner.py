@@ -1,0 +1,134 @@
+"""The one update: every active loss, summed, then a step of Adam."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from dyna_cpm.interfaces import Step
+from dyna_cpm.learning.batch import WINDOWS, Terms, batch_mean, entropy
+from dyna_cpm.learning.dyna import dyna_losses
+from dyna_cpm.learning.model import model_losses
+from dyna_cpm.learning.real import real_losses
+from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.networks.units import Units
+from dyna_cpm.settings import LossSettings, OptimizerSettings, SimulationSettings
+
+WARMUP_UPDATES = 20
+UNIT_MEMORY = 300
+"""Roughly how many recent batches the units reflect."""
+
+
+class LearnerState(NamedTuple):
+    weights: Weights
+    optimizer: optax.OptState
+
+
+@dataclass(frozen=True)
+class Learner:
+    architecture: Architecture
+    discount: float
+    simulation: SimulationSettings
+    loss: LossSettings
+    optimizer: OptimizerSettings
+
+    def init(self, key: PRNGKeyArray) -> LearnerState:
+        weights = self.architecture.init(key)
+        return LearnerState(weights, self._adam().init(weights.params))
+
+    def update(
+        self,
+        state: LearnerState,
+        windows: Step,
+        count: Int[Array, ""],
+        progress: Float[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[LearnerState, Terms]:
+        """Learns from a batch, after `count` earlier updates and the share `progress` of a run."""
+        rate = 1 / jnp.minimum(count + 1, UNIT_MEMORY)
+        weights = state.weights.in_units(_track_rewards(state.weights.units, windows, rate))
+
+        def total_loss(params: optax.Params) -> tuple[Array, tuple[Terms, Array]]:
+            terms, targets = self.losses(weights._replace(params=params), windows, key)
+            scale = self._loss_weights(progress)
+            return jnp.stack([scale[name] * terms[name] for name in terms]).sum(), (terms, targets)
+
+        gradient, (terms, targets) = jax.grad(total_loss, has_aux=True)(weights.params)
+        direction, optimizer = self._adam().update(gradient, state.optimizer)
+        warmup = jnp.minimum((count + 1) / WARMUP_UPDATES, 1.0)
+        size = self.optimizer.learning_rate * warmup * (1 + jnp.cos(jnp.pi * progress)) / 2
+        params = jax.tree.map(lambda p, d: p - size * d, weights.params, direction)
+        units = _track_values(weights.units, targets, windows.acted[:, :-1], rate)
+        return LearnerState(Weights(params, weights.units).in_units(units), optimizer), terms
+
+    def losses(
+        self, weights: Weights, windows: Step, key: PRNGKeyArray
+    ) -> tuple[Terms, Float[Array, "B T"]]:
+        """The unweighted terms, and the critic's targets."""
+        one_window = partial(self._window_losses, Agent(self.architecture, weights))
+        keys = jax.random.split(key, (len(windows.acted), 2))
+        return jax.vmap(one_window, out_axes=(None, 0), axis_name=WINDOWS)(windows, keys)
+
+    def _window_losses(
+        self, agent: Agent, window: Step, keys: PRNGKeyArray
+    ) -> tuple[Terms, Float[Array, "T"]]:
+        states, _ = agent.unroll(window.memory, window.percept)
+        logits, values = agent.policy(states), agent.value(states)
+        terms = {"entropy": batch_mean(entropy(logits), window.acted)}
+        targets = jax.lax.stop_gradient(values)
+        if self.loss.real:
+            real, targets = real_losses(
+                window, logits, values, agent.weights.units, self.discount, self.loss.trace_decay
+            )
+            terms |= real
+        if not self.simulation.depth:
+            return terms, targets[:-1]
+        terms |= model_losses(agent, window, states[:-1], targets, self.simulation, keys[0])
+        roots = jax.tree.map(
+            lambda x: x[:-1], (states, logits, values, window.decision, window.acted)
+        )
+        simulated, root_targets = dyna_losses(
+            agent, *roots, self.discount, self.simulation, keys[1]
+        )
+        return terms | simulated, targets[:-1] if self.loss.real else root_targets
+
+    def _loss_weights(self, progress: Float[Array, ""]) -> dict[str, Float[Array, ""] | float]:
+        loss = self.loss
+        bonus = loss.entropy_end + (loss.entropy_start - loss.entropy_end) * (1 - progress) ** 3
+        return {
+            "reward": loss.reward,
+            "end": loss.end,
+            "backdoor": loss.backdoor,
+            "bootstrap": loss.bootstrap,
+            "real_value": loss.real * loss.value,
+            "real_policy": loss.real * loss.policy,
+            "root_value": loss.simulated * loss.value,
+            "root_policy": loss.simulated * loss.policy,
+            "inner_value": loss.simulated * loss.value,
+            "inner_policy": loss.simulated * loss.policy,
+            "entropy": -bonus * loss.policy,
+            "inner_entropy": -bonus * loss.policy,
+        }
+
+    def _adam(self) -> optax.GradientTransformation:
+        clip = optax.clip_by_global_norm(self.optimizer.max_gradient_norm)
+        return optax.chain(clip, optax.scale_by_adam(b2=0.99))
+
+
+def _track_rewards(units: Units, windows: Step, rate: Float[Array, ""]) -> Units:
+    square = jnp.mean(windows.reward**2)
+    return units._replace(reward_square=units.reward_square + rate * (square - units.reward_square))
+
+
+def _track_values(
+    units: Units, targets: Float[Array, "B T"], acted: Array, rate: Float[Array, ""]
+) -> Units:
+    deviation = jnp.where(acted, targets - units.value_mean, 0.0)
+    return units._replace(
+        value_mean=units.value_mean + rate * deviation.mean(),
+        value_variance=units.value_variance + rate * (jnp.mean(deviation**2) - units.value_variance),
+    )

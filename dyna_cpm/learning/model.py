@@ -1,0 +1,64 @@
+"""The paper's algorithm 1: fit the partial model along real trajectories."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.scipy.special import xlogy
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from dyna_cpm.backdoors import posterior
+from dyna_cpm.interfaces import Step
+from dyna_cpm.learning.batch import Terms, batch_mean
+from dyna_cpm.networks.agent import Agent
+from dyna_cpm.sampling import choose
+from dyna_cpm.settings import SimulationSettings
+
+
+def model_losses(
+    agent: Agent,
+    window: Step,
+    states: Float[Array, "T S"],
+    value_targets: Float[Array, "T+1"],
+    settings: SimulationSettings,
+    key: PRNGKeyArray,
+) -> Terms:
+    """Unrolls the model from every row, along the actions that were really taken."""
+    backdoor, units, roots = agent.architecture.backdoor, agent.weights.units, len(states)
+    action = window.decision.action
+    prior = jax.vmap(backdoor.prior)(window.decision)
+    z_posterior = jax.vmap(partial(posterior, backdoor))(window.decision)
+    z = choose(z_posterior, jax.random.uniform(key, action.shape))
+
+    # row[k, t]: the transition that the model predicts k steps after root t.
+    row = jnp.minimum(jnp.arange(settings.depth)[:, None] + jnp.arange(roots), roots)
+    next_row = jnp.minimum(row + 1, roots)
+    acted = window.acted[row] & (row < roots)
+    goes_on = jnp.cumprod(acted & ~window.ended[row], axis=0).astype(bool)
+    reached = acted & jnp.concatenate([jnp.ones((1, roots), bool), goes_on[:-1]])
+
+    def step(h: Array, row: Array) -> tuple[Array, Array]:
+        h = jax.vmap(agent.step)(h, z[row], action[row])
+        return h, h
+
+    first = jax.vmap(agent.start)(states, action[:-1])
+    h = jnp.concatenate([first[None], jax.lax.scan(step, first, row[1:])[1]])
+    prediction = jax.vmap(jax.vmap(agent.predict))(h)
+
+    reward_error = (prediction.reward - window.reward[row]) / units.reward
+    end = optax.sigmoid_binary_cross_entropy(prediction.end_logit, window.ended[row])
+    m = prior[next_row]
+    exact_kl = jnp.sum(xlogy(m, m) - m * jax.nn.log_softmax(prediction.backdoor_logits), axis=-1)
+    # Appendix H.1 has one value on (h, z), which takes this penalty as well as simulated returns.
+    bootstrap = (
+        prediction.anchor if settings.hand_back else jax.vmap(jax.vmap(agent.simulation_value))(h)
+    )
+    bootstrap_error = (bootstrap - value_targets[next_row, None]) / units.value
+    z_weight = m if settings.expectations else jax.nn.one_hot(z[next_row], backdoor.size)
+    return {
+        "reward": batch_mean(optax.l2_loss(reward_error), reached),
+        "end": batch_mean(end, reached),
+        "backdoor": batch_mean(exact_kl, goes_on),
+        "bootstrap": batch_mean(jnp.sum(z_weight * optax.l2_loss(bootstrap_error), -1), goes_on),
+    }

@@ -1,0 +1,1 @@
+"""The agent's networks: the only code that imports Haiku."""

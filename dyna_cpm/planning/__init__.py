@@ -1,0 +1,1 @@
+"""Algorithms that run inside a model."""

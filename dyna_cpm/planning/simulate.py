@@ -1,0 +1,50 @@
+"""The paper's algorithm 2: run a policy inside a partial model."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from dyna_cpm.interfaces import Model, Prediction
+from dyna_cpm.sampling import choose
+
+SimulationPolicy = Callable[[Float[Array, "H"], Int[Array, ""]], Float[Array, "A"]]
+"""From (h, z) to action logits."""
+
+
+class Simulation(NamedTuple):
+    """D model states. An action is chosen in each but the last."""
+
+    h: Float[Array, "D H"]
+    prediction: Prediction
+    z: Int[Array, "D"]
+    action: Int[Array, "D-1"]
+
+
+def simulate(
+    model: Model,
+    policy: SimulationPolicy,
+    s: Float[Array, "S"],
+    first_action: Int[Array, ""],
+    draws: Float[Array, "D 2"],
+) -> Simulation:
+    """From h_1 = g(s, a), repeat: z ~ p(z|h), a ~ policy(h, z), h = f(h, z, a)."""
+
+    def arrive(h: Array, draw: Array) -> tuple[Array, Prediction, Array]:
+        prediction = model.predict(h)
+        return h, prediction, choose(jax.nn.softmax(prediction.backdoor_logits), draw)
+
+    def advance(h: Array, draw: Array) -> tuple[Array, tuple]:
+        _, _, z = arrival = arrive(h, draw[0])
+        action = choose(jax.nn.softmax(policy(h, z)), draw[1])
+        return model.step(h, z, action), (arrival, action)
+
+    last, (arrivals, actions) = jax.lax.scan(advance, model.start(s, first_action), draws[:-1])
+    h, prediction, z = jax.tree.map(
+        lambda earlier, final: jnp.concatenate([earlier, final[None]]),
+        arrivals,
+        arrive(last, draws[-1, 0]),
+    )
+    return Simulation(h, prediction, z, actions)

@@ -1,0 +1,55 @@
+"""Named changes to the default settings, and the order in which changes apply."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dyna_cpm.settings import Preset
+from dyna_cpm.spec import EnvSpec
+
+Changes = Mapping[str, Any]
+
+PRESETS: dict[Preset, Changes] = {
+    "default": {},
+    "h1": {
+        "simulation": {"hand_back": False, "expectations": False, "follow_intent": False},
+        "loss": {"real": 0.0},
+    },
+    "one-step": {"simulation": {"depth": 1}},
+    "no-simulation": {"simulation": {"depth": 0}, "loss": {"real": 1.0}},
+}
+
+GRID: Changes = {
+    "steps": 1_000_000,
+    "network": {"width": 128, "model_width": 128},
+    "acting": {"epsilon_end": 0.03, "epsilon_decay": 0.1},
+    "replay": {"capacity": 20_000, "windows": 24, "window_length": 10},
+    "loss": {"entropy_start": 0.1, "entropy_end": 0.01},
+    "optimizer": {"learning_rate": 1.5e-3},
+}
+
+# Memory adds nothing to the full state, and it would let the critic tell how near a cut is.
+FULL_STATE: Changes = {"network": {"memory": False}}
+
+# As in the paper's appendix H, another policy's experience trains only the model.
+OFF_POLICY: Changes = {"loss": {"real": 0.0}}
+
+
+def merge(*layers: Changes) -> dict[str, Any]:
+    """Overlays nested mappings; later ones win."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = merged.get(key)
+            both_tables = isinstance(value, Mapping) and isinstance(below, Mapping)
+            merged[key] = merge(below, value) if both_tables else value  # pyright: ignore
+    return merged
+
+
+def defaults_for(spec: EnvSpec, preset: Preset, off_policy: bool) -> dict[str, Any]:
+    """The changes that a kind of observation, a source of experience and a preset call for."""
+    return merge(
+        GRID if spec.is_grid else {},
+        FULL_STATE if spec.num_states is not None else {},
+        OFF_POLICY if off_policy else {},
+        PRESETS[preset],
+    )

@@ -1,0 +1,97 @@
+"""Frozen, self-checking settings: one class per component, and the experiment that joins them.
+
+The defaults here suit state indices and vectors; `presets` holds the changes for grids.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=2_000_000_000)]
+Width = Annotated[int, Field(ge=2, le=8192)]
+Seed = Annotated[int, Field(ge=0, le=2_000_000_000)]
+Seeds = Annotated[int, Field(ge=1, le=4096)]
+BackdoorKind = Literal["intended-action", "none"]
+Preset = Literal["default", "h1", "one-step", "no-simulation"]
+
+
+class Settings(BaseModel):
+    """Refuses unknown keys, wrong types and non-finite numbers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class NetworkSettings(Settings):
+    width: Width = 64
+    model_width: Width = 64
+    channels: Width = 16
+    memory: bool = True
+
+
+class ActingSettings(Settings):
+    environments: Count = 50
+    steps_per_update: Count = 2
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.1
+    epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.3
+
+
+class ReplaySettings(Settings):
+    capacity: Count = 100_000
+    windows: Count = 32
+    window_length: Count = 8
+
+
+class SimulationSettings(Settings):
+    depth: Annotated[int, Field(ge=0, le=100)] = 3
+    hand_back: bool = True
+    margin: Weight = 0.25
+    expectations: bool = True
+    follow_intent: bool = True
+    root_actions: Annotated[int, Field(ge=2)] = 8
+
+
+class LossSettings(Settings):
+    real: Weight = 1.0
+    simulated: Weight = 1.0
+    value: Weight = 1.0
+    policy: Weight = 0.2
+    reward: Weight = 1.0
+    end: Weight = 1.0
+    backdoor: Weight = 0.2
+    bootstrap: Weight = 1.0
+    entropy_start: Weight = 0.5
+    entropy_end: Annotated[float, Field(ge=0)] = 0.005
+    trace_decay: Fraction = 0.9
+
+
+class OptimizerSettings(Settings):
+    learning_rate: Annotated[float, Field(gt=0)] = 3e-3
+    max_gradient_norm: Annotated[float, Field(gt=0)] = 5.0
+
+
+class Experiment(Settings):
+    """Everything that decides a run's numbers."""
+
+    env: str
+    steps: Count = 500_000
+    seed: Seed = 0
+    seeds: Seeds = 1
+    discount: Fraction = 0.99
+    behavior: str | None = None
+    epsilon: Fraction | None = None
+    preset: Preset = "default"
+    backdoor: BackdoorKind = "intended-action"
+    network: NetworkSettings = NetworkSettings()
+    acting: ActingSettings = ActingSettings()
+    replay: ReplaySettings = ReplaySettings()
+    simulation: SimulationSettings = SimulationSettings()
+    loss: LossSettings = LossSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+
+    @property
+    def updates(self) -> int:
+        """How many whole rounds of acting and learning fit in `steps`; at least one."""
+        return max(1, self.steps // (self.acting.environments * self.acting.steps_per_update))

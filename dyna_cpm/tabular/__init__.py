@@ -1,0 +1,1 @@
+"""Exact values of tabular MDPs, in float64 and without JAX."""
