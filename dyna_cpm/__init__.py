@@ -1,1 +1,22 @@
+"""A Dyna agent with a causal partial model. Each command is a function of the same name."""
 
+from dyna_cpm.commands.analyze import analyze
+from dyna_cpm.commands.calibrate import calibrate
+from dyna_cpm.commands.evaluate import evaluate
+from dyna_cpm.commands.load_policy import load_policy
+from dyna_cpm.commands.study import study
+from dyna_cpm.commands.train import train
+from dyna_cpm.errors import NonFiniteError, UserError
+from dyna_cpm.evaluation.estimates import Estimate
+
+__all__ = [
+    "Estimate",
+    "NonFiniteError",
+    "UserError",
+    "analyze",
+    "calibrate",
+    "evaluate",
+    "load_policy",
+    "study",
+    "train",
+]

@@ -1,7 +1,11 @@
 """The failures that reach users as one message, without a traceback."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 
 class UserError(ValueError):
@@ -21,3 +25,19 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def check(kind: Any, value: Any, flag: str) -> None:
+    """Refuses a `value` that is neither None nor valid for the annotated type `kind`."""
+    try:
+        TypeAdapter(kind | None).validate_python(value, strict=True)
+    except ValidationError as error:
+        raise UserError(f"{flag} is {value!r}: {error.errors()[0]['msg'].lower()}.") from None
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Refuses to go on without an optional dependency."""
+    if importlib.util.find_spec(module) is None:
+        raise UserError(
+            f"{purpose} needs the package '{module}'. Install it, or this project's extra '{extra}'."
+        )

@@ -30,6 +30,8 @@ def entropy(logits: Float[Array, "*batch A"]) -> Float[Array, "*batch"]:
     return -jnp.sum(jax.nn.softmax(logits) * jax.nn.log_softmax(logits), axis=-1)
 
 
-def pick(values: Float[Array, "*batch N"], index: Shaped[Array, "*batch"]) -> Float[Array, "*batch"]:
+def pick(
+    values: Float[Array, "*batch N"], index: Shaped[Array, "*batch"]
+) -> Float[Array, "*batch"]:
     """`values[..., index]`, as a sum, whose gradient needs no scatter."""
     return jnp.sum(values * jax.nn.one_hot(index, values.shape[-1]), axis=-1)

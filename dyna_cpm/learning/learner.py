@@ -130,5 +130,6 @@ def _track_values(
     deviation = jnp.where(acted, targets - units.value_mean, 0.0)
     return units._replace(
         value_mean=units.value_mean + rate * deviation.mean(),
-        value_variance=units.value_variance + rate * (jnp.mean(deviation**2) - units.value_variance),
+        value_variance=units.value_variance
+        + rate * (jnp.mean(deviation**2) - units.value_variance),
     )

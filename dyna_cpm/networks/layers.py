@@ -19,7 +19,9 @@ def head(x: Float[Array, "*batch I"], width: int, name: str) -> Float[Array, "*b
     return hk.Linear(width, w_init=jnp.zeros, name=name)(x)
 
 
-def embed(index: Int[Array, "*batch"], count: int, width: int, name: str) -> Float[Array, "*batch O"]:
+def embed(
+    index: Int[Array, "*batch"], count: int, width: int, name: str
+) -> Float[Array, "*batch O"]:
     return hk.get_parameter(name, (count, width), init=hk.initializers.RandomUniform(-1, 1))[index]
 
 

@@ -6,8 +6,7 @@ Below discount 1 values ignore the time limit. At discount 1 they stop at `horiz
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse
-import scipy.sparse.linalg
+import scipy
 from jaxtyping import Float
 
 from dyna_cpm.envs.mdp import Mdp
@@ -21,7 +20,7 @@ UNBOUNDED = 1e7
 """Undiscounted values beyond this many times the largest reward count as infinite."""
 
 
-def continuation(mdp: Mdp) -> scipy.sparse.csr_array:
+def continuation(mdp: Mdp) -> "scipy.sparse.csr_array":
     """[S * A, S]: the chance of reaching each state without the episode ending."""
     pairs = mdp.num_states * mdp.num_actions
     rows = np.repeat(np.arange(pairs), mdp.probability.shape[-1])

@@ -18,7 +18,6 @@ from dyna_cpm.interfaces import Environment, Step
 from dyna_cpm.learning.learner import Learner, LearnerState
 from dyna_cpm.networks.agent import Agent, Architecture
 from dyna_cpm.settings import Experiment
-from dyna_cpm.spec import EnvSpec
 
 _NEVER = np.iinfo(np.int32).max
 
@@ -39,10 +38,6 @@ class TrainState(NamedTuple):
     env_steps: Int[Array, "..."]
 
 
-def architecture_of(experiment: Experiment, spec: EnvSpec) -> Architecture:
-    return Architecture(spec, experiment.network, BACKDOORS[experiment.backdoor](spec.num_actions))
-
-
 @dataclass(frozen=True)
 class Loop:
     """An experiment's compiled program. Keys derive from the seed and the update's number alone.
@@ -52,12 +47,14 @@ class Loop:
 
     experiment: Experiment
     task: Task
-    spec: EnvSpec
     task_axis: int | None = None
 
     @property
     def architecture(self) -> Architecture:
-        return architecture_of(self.experiment, self.spec)
+        spec, experiment = self.task.env.spec, self.experiment
+        return Architecture(
+            spec, experiment.network, BACKDOORS[experiment.backdoor](spec.num_actions)
+        )
 
     def init(self) -> TrainState:
         return self._compiled_init(self.task, self._seeds)
@@ -93,7 +90,9 @@ class Loop:
 
     def _init(self, task: Task, seed: Int[Array, ""]) -> TrainState:
         acting, settings = self.experiment.acting, self.experiment.replay
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 0), acting.environments + 1)
+        keys = jax.random.split(
+            jax.random.fold_in(jax.random.key(seed), 0), acting.environments + 1
+        )
         learner = self._learner.init(keys[0])
         actors = jax.vmap(partial(new_actor, task.env, self.architecture, task.behavior))(keys[1:])
         _, (steps, _) = jax.eval_shape(self._collect, task, learner, actors, jnp.zeros(()), keys[0])
@@ -125,7 +124,9 @@ class Loop:
         settings, stride = self.experiment.replay, self.experiment.acting.steps_per_update
         act_key, sample_key, learn_key = jax.random.split(jax.random.fold_in(key, count + 1), 3)
         progress = count / total
-        actors, (steps, finish) = self._collect(task, state.learner, state.actors, progress, act_key)
+        actors, (steps, finish) = self._collect(
+            task, state.learner, state.actors, progress, act_key
+        )
         buffer = replay.write(state.replay, count * stride, steps)
         windows = replay.sample(
             buffer, (count + 1) * stride, settings.windows, settings.window_length, sample_key

@@ -1,0 +1,3 @@
+from dyna_cpm.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,32 @@
+"""`load_policy`: a saved agent, ready to act."""
+
+from typing import TYPE_CHECKING
+
+from dyna_cpm.errors import UserError, check
+from dyna_cpm.settings import Seed
+from dyna_cpm.storage import PathLike
+from dyna_cpm.training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from dyna_cpm.policy import Policy
+
+
+def load_policy(run: PathLike, *, index: int = 0, seed: int | None = None) -> "Policy":
+    """The policy whose value the run's summary reports.
+
+    Args:
+        run: The run's folder. It is read as data: nothing in it is imported or executed.
+        index: Which agent, in a run with several seeds.
+        seed: Makes the policy's own sampling repeatable.
+    """
+    check(Seed, seed, "seed")
+    folder = RunFolder.open(run)
+    seeds = folder.read_experiment().seeds
+    if index not in range(seeds):
+        raise UserError(f"index is {index!r}; {run} holds the agents 0 to {seeds - 1}.")
+
+    from dyna_cpm.policy import Policy
+    from dyna_cpm.training.checkpoint import load_agent, select
+
+    architecture, weights = load_agent(folder.checkpoint)
+    return Policy(architecture, select(weights, index), seed)

@@ -1,0 +1,44 @@
+"""`study`: a comparison over many seeds, with its figure."""
+
+import importlib
+
+from dyna_cpm.errors import UserError, suggest
+from dyna_cpm.evaluation.summary import Summary
+from dyna_cpm.storage import PathLike, new_folder
+from dyna_cpm.studies import STUDIES
+from dyna_cpm.training.experiment import Config, Request
+
+FIXED = ("env", "behavior", "epsilon", "backdoor", "preset")
+"""What a study varies or fixes itself."""
+
+
+def study(
+    name: str,
+    *,
+    steps: int | None = None,
+    discount: float | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    config: Config = None,
+    out: PathLike | None = None,
+) -> Summary:
+    """A comparison over many seeds, with its figure.
+
+    Args:
+        name: Which study; --list names them.
+        steps: Environment steps for each agent, where the study trains any.
+        discount: Default: the environment's own.
+        seed: The first seed. Default: 0.
+        seeds: How many seeds, random behaviors or random MDPs.
+        config: A TOML file of settings for the study's agents. Flags win over it.
+        out: The folder to write. Default: a new one under runs/.
+    """
+    if name not in STUDIES:
+        raise UserError(f"Unknown study '{name}'. {suggest(name, STUDIES)}")
+    request = Request.read(config, steps=steps, discount=discount, seed=seed, seeds=seeds)
+    for key in FIXED:
+        if key in request.changes:
+            raise UserError(f"{request.place(key)} is set by the study itself. Leave it out.")
+    folder = new_folder(out, f"study-{name}")
+    module = importlib.import_module(f"dyna_cpm.studies.{name.replace('-', '_')}")
+    return module.run(request, folder)

@@ -1,0 +1,32 @@
+"""Writes a command's output: its figures, one self-contained page, and last of all the summary."""
+
+import base64
+import io
+from typing import NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from dyna_cpm.evaluation.summary import Summary
+from dyna_cpm.storage import write_atomically
+
+
+class Exhibit(NamedTuple):
+    name: str
+    figure: Figure
+    caption: str
+
+
+def publish(summary: Summary, title: str, exhibits: list[Exhibit]) -> None:
+    images = []
+    for exhibit in exhibits:
+        png = io.BytesIO()
+        exhibit.figure.savefig(png, format="png", dpi=120)
+        write_atomically(summary.folder / f"{exhibit.name}.png", png.getvalue())
+        images.append((base64.b64encode(png.getvalue()).decode(), exhibit.caption))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__ or "", "."), autoescape=True
+    )
+    page = templates.get_template("report.html").render(title=title, summary=summary, images=images)
+    write_atomically(summary.folder / "report.html", page.encode(errors="replace"))
+    summary.write()

@@ -1,0 +1,100 @@
+"""A trained policy for use outside the training loop."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import dm_env
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from dyna_cpm.errors import UserError
+from dyna_cpm.interfaces import Memory, Percept
+from dyna_cpm.networks.agent import Agent, Architecture, Weights
+
+
+class PolicyDecision(NamedTuple):
+    action: int
+    probabilities: Float[np.ndarray, "A"]
+    value: float
+    """The discounted return that the agent expects from here."""
+
+
+class PolicyMemory(NamedTuple):
+    """What a policy carries from one step of an episode to the next."""
+
+    recurrent: Memory
+    action: int
+
+
+class Policy:
+    """Samples from the learned action probabilities, with no exploration added."""
+
+    def __init__(self, architecture: Architecture, weights: Weights, seed: int | None = None):
+        self._spec = architecture.spec
+        self._forward = partial(_forward, architecture, weights)
+        self._blank = PolicyMemory(architecture.blank_memory(), 0)
+        self._memory: PolicyMemory | None = None
+        self._rng = np.random.default_rng(seed)
+
+    def act(self, timestep: dm_env.TimeStep) -> int:
+        """The action for one episode at a time. Memory resets on a first step."""
+        decision, self._memory = self.step(self._memory, timestep)
+        return decision.action
+
+    def step(
+        self,
+        memory: PolicyMemory | None,
+        timestep: dm_env.TimeStep,
+        executed_action: int | None = None,
+    ) -> tuple[PolicyDecision, PolicyMemory]:
+        """One decision, for callers that keep a memory for each of several episodes.
+
+        Args:
+            memory: What the previous call returned; None at the start.
+            timestep: What the environment last returned.
+            executed_action: The action that led to `timestep`, if not the one that was decided.
+        """
+        if not hasattr(timestep, "step_type"):
+            raise UserError(
+                "A policy takes a dm_env.TimeStep, such as dm_env.restart(observation)."
+            )
+        first = memory is None or timestep.step_type == dm_env.StepType.FIRST
+        recurrent, previous = memory or self._blank
+        if executed_action is not None:
+            previous = _index(executed_action, self._spec.num_actions, "executed_action")
+        observation = self._check(timestep.observation)
+        output, recurrent = self._forward(recurrent, observation, np.int32([first, previous]))
+        output = np.asarray(output, float)
+        probabilities = output[:-1] / output[:-1].sum()
+        action = int(self._rng.choice(len(probabilities), p=probabilities))
+        decision = PolicyDecision(action, probabilities, float(output[-1]))
+        return decision, PolicyMemory(recurrent, action)
+
+    def _check(self, observation: Any) -> Any:
+        if self._spec.num_states is not None:
+            return np.int32(_index(observation, self._spec.num_states, "The observation"))
+        array, shape = np.asarray(observation), self._spec.observation_shape
+        if array.shape != shape or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+            raise UserError(
+                f"The observation must hold finite numbers in shape {shape}; this one holds "
+                f"{array.dtype} in shape {array.shape}."
+            )
+        return array.astype(np.float32)
+
+
+def _index(value: Any, count: int, name: str) -> int:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "iuf" or array.item() not in range(count):
+        raise UserError(f"{name} is {value!r}; it must be a whole number from 0 to {count - 1}.")
+    return int(array.item())
+
+
+@partial(jax.jit, static_argnums=0)
+def _forward(
+    architecture: Architecture, weights: Weights, memory: Memory, observation: Array, past: Array
+) -> tuple[Float[Array, "A+1"], Memory]:
+    """The probabilities and then the value, in one array: each transfer costs more than the sums."""
+    agent = Agent(architecture, weights)
+    s, memory = agent.observe(memory, Percept(observation, past[0] > 0, past[1]))
+    return jax.numpy.append(jax.nn.softmax(agent.policy(s)), agent.value(s)), memory

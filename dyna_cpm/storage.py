@@ -1,0 +1,73 @@
+"""Output folders and files that are either whole or absent."""
+
+import itertools
+import json
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from dyna_cpm.errors import UserError
+
+FORMAT_VERSION = 1
+"""Of config.json, summary.json, metrics.jsonl and checkpoints."""
+RUNS = Path("runs")
+PARTIAL_SUFFIX = ".partial"
+
+PathLike = str | os.PathLike[str]
+
+
+def is_vacant(folder: Path) -> bool:
+    """True if nothing in `folder` would be lost. Hidden locks and half-written files don't count."""
+    if not folder.exists():
+        return True
+    return folder.is_dir() and all(
+        entry.name == ".lock" or entry.suffix == PARTIAL_SUFFIX for entry in folder.iterdir()
+    )
+
+
+def check_vacant(out: PathLike | None, mend: str = "Choose another --out.") -> None:
+    if out is not None and not is_vacant(Path(out).expanduser()):
+        raise UserError(f"--out {out} already exists and is never overwritten. {mend}")
+
+
+def new_folder(out: PathLike | None, label: str) -> Path:
+    """Creates `out`, or else a folder under runs/ named after the time and `label`."""
+    check_vacant(out)
+    if out is not None:
+        Path(out).expanduser().mkdir(parents=True, exist_ok=True)
+        return Path(out).expanduser()
+    stem = time.strftime("%Y%m%d-%H%M%S-") + re.sub(r"\W+", "-", label).strip("-")[:60]
+    RUNS.mkdir(exist_ok=True)
+    for copy in itertools.count(1):
+        folder = RUNS / (stem if copy == 1 else f"{stem}-{copy}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
+    write_atomically(path, f"{text}\n".encode())
+
+
+def check_version(path: Path, version: object) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise UserError(
+            f"{path} has format version {version}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade dyna-cpm."
+        )

@@ -1,0 +1,65 @@
+"""Trains several kinds of learner on the same tabular tasks, and follows their exact values."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from dyna_cpm.envs.catalog import EnvEntry
+from dyna_cpm.envs.mdp import Mdp
+from dyna_cpm.envs.tabular import TabularEnv
+from dyna_cpm.errors import UserError
+from dyna_cpm.evaluation.exact import exact_values
+from dyna_cpm.presets import Changes
+from dyna_cpm.training.devices import use_compilation_cache
+from dyna_cpm.training.experiment import Request
+from dyna_cpm.training.loop import Loop, Task
+from dyna_cpm.training.session import build_behavior, progress_bars, run_chunks
+
+LEARNERS: dict[str, Changes] = {
+    "causal": {},
+    "non_causal": {"backdoor": "none"},
+    "h1": {"preset": "h1"},
+    "one_step": {"preset": "one-step"},
+}
+
+
+class Curve(NamedTuple):
+    env_steps: list[float]
+    real: Float[np.ndarray, "points runs"]
+    predicted: Float[np.ndarray, "points runs"]
+
+
+def compare(
+    names: list[str], mdps: list[Mdp], request: Request, sizes: Changes, points: int
+) -> dict[str, Curve]:
+    """One run of each learner for each MDP, from the experience of that MDP's behavior."""
+    use_compilation_cache()
+    entry, stop = EnvEntry("", mdps[0].spec, mdps[0]), threading.Event()
+
+    def train(name: str) -> Curve:
+        experiment = request.resolve(entry, sizes, LEARNERS[name], {"behavior": "default"})
+        experiment = experiment.model_copy(update={"seeds": len(mdps)})
+        if experiment.network.memory:
+            raise UserError("Exact values need a policy without memory. Leave network.memory out.")
+        tasks = [Task(TabularEnv.from_mdp(m), build_behavior(m.behavior, experiment)) for m in mdps]
+        loop = Loop(experiment, jax.tree.map(lambda *x: np.stack(x), *tasks), task_axis=0)
+        steps, values = [], []
+        for state, record in run_chunks(loop, loop.init(), 0, bars, name):
+            if stop.is_set():
+                break
+            if record["updates"] * points >= (len(steps) + 1) * experiment.updates:
+                weights = state.learner.weights
+                steps.append(float(np.mean(record["env_steps"])))
+                values.append(exact_values(loop.architecture, weights, mdps, experiment.discount))
+        return Curve(steps, np.array([v[0] for v in values]), np.array([v[1] for v in values]))
+
+    # One learner's small operations keep only one core busy, and so does its compilation.
+    with progress_bars() as bars, ThreadPoolExecutor() as pool:
+        try:
+            return dict(zip(names, pool.map(train, names), strict=True))
+        finally:
+            stop.set()

@@ -1,0 +1,99 @@
+"""Resolves an experiment: defaults, then the preset, then a config file, then flags."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dyna_cpm.envs.catalog import EnvEntry
+from dyna_cpm.errors import UserError, suggest
+from dyna_cpm.presets import Changes, defaults_for, merge
+from dyna_cpm.settings import Experiment
+from dyna_cpm.storage import PathLike
+
+Config = PathLike | Changes | None
+"""A TOML file, or its content as nested mappings."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The settings that the user gave, and where each came from."""
+
+    file: Changes
+    file_name: str
+    flags: Changes
+
+    @classmethod
+    def read(cls, config: Config, **flags: Any) -> "Request":
+        given = {name: value for name, value in flags.items() if value is not None}
+        if config is None or isinstance(config, Mapping):
+            request = cls(config or {}, "config", given)
+        else:
+            request = cls(_read_toml(Path(config).expanduser()), str(config), given)
+        request.over({"env": ""})
+        return request
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return merge(self.file, self.flags)
+
+    def over(self, *below: Changes) -> Experiment:
+        """The checked experiment that results from laying this request over `below`."""
+        try:
+            return Experiment.model_validate(merge(*below, self.changes))
+        except ValidationError as error:
+            raise UserError(self._explain(error.errors()[0])) from None
+
+    def resolve(self, env: EnvEntry, *below: Changes) -> Experiment:
+        asked = self.over({"env": ""}, *below)
+        defaults = defaults_for(env.spec, asked.preset, off_policy=asked.behavior is not None)
+        experiment = self.over(defaults, {"env": "", "discount": env.discount}, *below)
+        if experiment.epsilon is not None and experiment.behavior is None:
+            raise UserError(
+                f"{self.place('epsilon')} sets the exploration of a --behavior, and none is given. "
+                "For the agent's own, set acting.epsilon_end in a --config file."
+            )
+        if not (experiment.loss.real or experiment.simulation.depth):
+            raise UserError(
+                f"{self.file_name}: with simulation.depth 0 and loss.real 0 nothing is learned. "
+                "Use the preset 'no-simulation'."
+            )
+        return experiment.model_copy(update={"env": env.name})
+
+    def place(self, key: str) -> str:
+        return f"--{key}" if key in self.flags else f"{self.file_name}: {key}"
+
+    def _explain(self, error: Any) -> str:
+        *parents, last = map(str, error["loc"])
+        place = self.place(".".join([*parents, last]))
+        if error["type"] == "model_type":
+            return f"{place} must be a table, such as [{last}]."
+        if error["type"] != "extra_forbidden":
+            return f"{place} is {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."
+        known = dict(flatten(Experiment(env="").model_dump()))
+        elsewhere = [key for key in known if key.rpartition(".")[2] == last]
+        choices = elsewhere or [*known, *Experiment.model_fields]
+        return f"{place} is not a setting. {suggest('.'.join([*parents, last]), choices)}"
+
+
+def flatten(table: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested mappings, under dotted names."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(f"--config: there is no file at '{path}'. Check the path.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

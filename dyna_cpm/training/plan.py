@@ -1,0 +1,119 @@
+"""Checks a request to train, new or resumed, before anything is written or compiled."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dyna_cpm.envs.catalog import EnvEntry, find_env
+from dyna_cpm.envs.mdp import TableBehavior
+from dyna_cpm.errors import UserError, suggest
+from dyna_cpm.settings import Experiment
+from dyna_cpm.storage import RUNS, PathLike, check_vacant
+from dyna_cpm.tabular.behaviors import NAMES, named_behavior
+from dyna_cpm.tabular.solvers import optimal_values, start_value
+from dyna_cpm.training.experiment import Request, flatten
+from dyna_cpm.training.run_folder import Header, RunFolder
+
+BehaviorSource = TableBehavior | Path | None
+"""A fixed intent, a saved agent's checkpoint, or None for the learning agent itself."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    env: EnvEntry
+    behavior: BehaviorSource
+    resumed: RunFolder | None
+
+
+def plan_training(request: Request, out: PathLike | None, resume: bool) -> Plan:
+    name = request.changes.get("env")
+    env = None if name is None else find_env(name)
+    run = _run_to_resume(out, env) if resume else None
+    if run is not None:
+        experiment = _continue(run, request, env)
+        env = run.read_env(experiment)
+    elif env is None:
+        raise UserError("train needs an environment, as in: dyna-cpm train avoid-fuzzy-bear")
+    else:
+        check_vacant(out, "Choose another --out" + ("." if resume else ", or add --resume."))
+        experiment = request.resolve(env)
+        experiment = experiment.model_copy(update={"behavior": _absolute(experiment.behavior)})
+        check_bounded(env, experiment.discount)
+    if run is not None and run.behavior_copy.is_file():
+        return Plan(experiment, env, run.behavior_copy, run)
+    behavior = find_behavior(env, experiment.behavior, experiment.epsilon, experiment.discount)
+    return Plan(experiment, env, behavior, run)
+
+
+def find_behavior(
+    env: EnvEntry, name: str | None, epsilon: float | None, discount: float
+) -> BehaviorSource:
+    if name is None:
+        return None
+    if name in NAMES and env.mdp:
+        return named_behavior(env.mdp, name, epsilon, discount)
+    if name == "uniform":
+        return TableBehavior(np.full(env.spec.num_actions, 1 / env.spec.num_actions), 1.0)
+    if not Path(name).expanduser().is_dir():
+        names = NAMES if env.mdp else ["uniform"]
+        raise UserError(
+            f"--behavior '{name}' is neither a behavior of {env.name} nor a run's folder. "
+            + suggest(name, names)
+        )
+    checkpoint = RunFolder.open(name).checkpoint
+    Header.read(checkpoint).check_fits(env, f"--behavior {name}")
+    return checkpoint
+
+
+def check_bounded(env: EnvEntry, discount: float) -> None:
+    if env.mdp and discount == 1 and math.isinf(start_value(env.mdp, optimal_values(env.mdp, 1.0))):
+        raise UserError(
+            f"At discount 1 the best value in {env.name} is infinite: rewards go on for ever, and "
+            "a time limit does not end them. Give a --discount below 1, or add terminal states."
+        )
+
+
+def _absolute(behavior: str | None) -> str | None:
+    is_run = behavior is not None and behavior not in NAMES and Path(behavior).expanduser().is_dir()
+    return str(Path(behavior).expanduser().resolve()) if behavior and is_run else behavior
+
+
+def _run_to_resume(out: PathLike | None, env: EnvEntry | None) -> RunFolder | None:
+    """The run in `out`, or without `out` the newest run of `env` under runs/."""
+    if out is not None:
+        run = RunFolder(Path(out).expanduser())
+        return run if run.config.is_file() else None
+    for config in sorted(RUNS.glob("*/config.json"), key=lambda p: p.stat().st_mtime, reverse=True):
+        run = RunFolder(config.parent)
+        if run.metrics.is_file() and (env is None or run.read_experiment().env == env.name):
+            return run
+    return None
+
+
+def _continue(run: RunFolder, request: Request, env: EnvEntry | None) -> Experiment:
+    """The stored experiment. A request may repeat its settings, and may raise `steps`."""
+    stored = run.read_experiment()
+    if env is not None:
+        has_copy = env.file is not None and run.mdp_copy.is_file()
+        if not (
+            env.file.read_bytes() == run.mdp_copy.read_bytes()
+            if env.file and has_copy
+            else env.name == stored.env
+        ):
+            raise UserError(
+                f"{run.path} was trained on {stored.env} as it was then, which differs from "
+                f"{env.name}. Leave the environment out to resume, or choose another --out."
+            )
+    asked = request.over(stored.model_dump())
+    asked = asked.model_copy(update={"env": stored.env, "behavior": _absolute(asked.behavior)})
+    before = dict(flatten(stored.model_dump()))
+    for key, value in flatten(asked.model_dump()):
+        if value != before[key] and not (key == "steps" and value > stored.steps):
+            raise UserError(
+                f"{request.place(key)} is {value!r}, but {run.path} was started with "
+                f"{before[key]!r}. Leave it out to resume, or choose another --out."
+            )
+    return asked

@@ -1,0 +1,139 @@
+"""A training run on disk. Nothing here needs JAX, and nothing read is ever executed."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from dyna_cpm.envs.catalog import EnvEntry, find_env
+from dyna_cpm.errors import UserError
+from dyna_cpm.settings import BackdoorKind, Experiment, NetworkSettings
+from dyna_cpm.spec import EnvSpec
+from dyna_cpm.storage import PathLike, check_version, write_atomically, write_json
+
+
+class Header(BaseModel):
+    """What a checkpoint says about itself: enough to rebuild its agent."""
+
+    spec: EnvSpec
+    network: NetworkSettings
+    backdoor: BackdoorKind
+    seeds: int
+    updates: int
+    env_steps: int
+
+    @classmethod
+    def read(cls, path: Path) -> "Header":
+        try:
+            with safe_open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+            check_version(path, metadata["format_version"])
+            return cls.model_validate_json(metadata["header"])
+        except (SafetensorError, KeyError, ValidationError) as error:
+            raise damaged(path, error) from None
+
+    def check_fits(self, env: EnvEntry, what: str) -> None:
+        if self.spec.describe() != env.spec.describe():
+            raise UserError(
+                f"{what} was trained for {self.spec.describe()}, but {env.name} has "
+                f"{env.spec.describe()}. Name an environment of the same shape."
+            )
+
+
+def damaged(path: Path, cause: object) -> UserError:
+    return UserError(f"{path} is damaged ({str(cause).splitlines()[0]}). Restore it from a copy.")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def open(cls, run: PathLike) -> "RunFolder":
+        """A run that has an agent to load."""
+        folder = cls(Path(run).expanduser())
+        if not folder.config.is_file():
+            raise UserError(
+                f"'{run}' is not a run: it has no config.json. Name a folder that train wrote."
+            )
+        if not folder.checkpoint.is_file():
+            raise UserError(f"The run '{run}' has no checkpoint. Train it with --resume.")
+        return folder
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.json"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "latest.safetensors"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def mdp_copy(self) -> Path:
+        return self.path / "mdp.json"
+
+    @property
+    def behavior_copy(self) -> Path:
+        return self.path / "behavior.safetensors"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second writer out. The system frees the lock if this process dies."""
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another process is training in {self.path}. Stop it first.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_experiment(self, experiment: Experiment) -> None:
+        write_json(self.config, experiment.model_dump())
+
+    def read_experiment(self) -> Experiment:
+        try:
+            content = dict(json.loads(self.config.read_bytes()))
+            check_version(self.config, content.pop("format_version"))
+            return Experiment.model_validate(content)
+        except UserError:
+            raise
+        except (ValueError, TypeError, KeyError) as error:
+            raise damaged(self.config, error) from None
+
+    def read_env(self, experiment: Experiment) -> EnvEntry:
+        """The run's environment. An MDP file is read from the run's own copy."""
+        if self.mdp_copy.is_file():
+            return replace(find_env(str(self.mdp_copy)), name=experiment.env)
+        return find_env(experiment.env)
+
+    def append_metrics(self, record: dict[str, Any]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(record, allow_nan=False) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Every whole line; a kill can leave the last one unfinished."""
+        lines = self.metrics.read_text().split("\n")[:-1] if self.metrics.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise damaged(self.metrics, error) from None
+
+    def rewind_metrics(self, updates: int) -> None:
+        """Drops the lines that are ahead of the checkpoint; they will be written again."""
+        kept = [record for record in self.read_metrics() if record["updates"] <= updates]
+        write_atomically(self.metrics, "".join(json.dumps(r) + "\n" for r in kept).encode())

@@ -1,0 +1,124 @@
+"""Drives the loop in chunks, with a progress bar, metrics and checkpoints between them."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from dyna_cpm.errors import NonFiniteError
+from dyna_cpm.experience.behaviors import Behavior, FixedIntent, OtherAgent, OwnPolicy
+from dyna_cpm.settings import Experiment
+from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
+from dyna_cpm.training import checkpoint
+from dyna_cpm.training.loop import Loop, TrainState
+from dyna_cpm.training.plan import BehaviorSource
+from dyna_cpm.training.run_folder import Header, RunFolder
+
+CHUNKS = 50
+MAX_CHUNK = 200
+CHECKPOINT_SHARE = 0.02
+"""The share of the time that checkpoints may take."""
+
+Record = dict[str, Any]
+
+
+def build_behavior(source: BehaviorSource, experiment: Experiment) -> Behavior:
+    if source is None:
+        return OwnPolicy(experiment.acting)
+    if isinstance(source, Path):
+        architecture, weights = checkpoint.load_agent(source)
+        epsilon = DEFAULT_EPSILON if experiment.epsilon is None else experiment.epsilon
+        first_seed = checkpoint.select(weights, 0)
+        return OtherAgent(architecture, first_seed, jax.device_put(np.float32(epsilon)))
+    intent, epsilon = source.intent.astype(np.float32), np.float32(source.epsilon)
+    return FixedIntent(jax.device_put(intent), jax.device_put(epsilon))
+
+
+def progress_bars() -> Progress:
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        disable=not console.is_terminal,
+    )
+
+
+def run_chunks(
+    loop: Loop, state: TrainState, done: int, bars: Progress, label: str
+) -> Iterator[tuple[TrainState, Record]]:
+    """Yields the state and the metrics after each chunk. The next chunk consumes that state."""
+    total = loop.experiment.updates
+    chunk = min(math.ceil(total / CHUNKS), MAX_CHUNK)
+    bar = bars.add_task(f"{label}: compiling", total=total, completed=done)
+    while done < total:
+        start, done = done, min(total, (done // chunk + 1) * chunk)
+        state, sums = loop.run(state, start, done)
+        scores = [
+            float(score / count) if count else None
+            for score, count in zip(sums["score"], sums["episodes"], strict=True)
+        ]
+        record = {
+            "updates": done,
+            "env_steps": np.asarray(state.env_steps).tolist(),
+            "episodes": sums["episodes"].tolist(),
+            "training_score": scores,
+        } | {k: (v / (done - start)).tolist() for k, v in sums.items() if k.startswith("loss/")}
+        known = [score for score in scores if score is not None]
+        description = f"{label}: score {np.mean(known):.3g}" if known else label
+        bars.update(bar, completed=done, description=description)
+        yield state, record
+
+
+def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> TrainState:
+    """Trains from the run's checkpoint, or afresh, until the end or until `should_stop`."""
+    experiment = loop.experiment
+
+    def save(state: TrainState, updates: int) -> float:
+        """Returns the time at which the next checkpoint is due."""
+        began = time.monotonic()
+        header = Header(
+            spec=loop.architecture.spec,
+            network=experiment.network,
+            backdoor=experiment.backdoor,
+            seeds=experiment.seeds,
+            updates=updates,
+            env_steps=round(np.asarray(state.env_steps).mean()),
+        )
+        checkpoint.save(run.checkpoint, header, state)
+        return began + (time.monotonic() - began) / CHECKPOINT_SHARE
+
+    if run.checkpoint.is_file():
+        saved, due = Header.read(run.checkpoint).updates, 0.0
+        state = checkpoint.load(run.checkpoint, loop.state_shapes())
+    else:
+        saved, state = 0, loop.init()
+        due = save(state, 0)
+    run.rewind_metrics(saved)
+    if should_stop():
+        return state
+
+    try:
+        with progress_bars() as bars:
+            for state, record in run_chunks(loop, state, saved, bars, "training"):  # noqa: B020
+                run.append_metrics(record)
+                stop = should_stop() or record["updates"] == experiment.updates
+                if stop or time.monotonic() >= due:
+                    saved = record["updates"]
+                    due = save(state, saved)
+                if stop:
+                    break
+    except NonFiniteError as error:
+        raise NonFiniteError(
+            f"{error} The last good checkpoint, from update {saved}, is kept in {run.path}. "
+            "Check the rewards, or lower optimizer.learning_rate."
+        ) from None
+    return state
