@@ -1,4 +1,4 @@
-"""The command line. Each command's flags and help come from its function's signature and docstring."""
+"""The command line. A command's flags and help come from its function's signature and docstring."""
 
 import argparse
 import inspect

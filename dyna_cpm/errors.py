@@ -39,5 +39,5 @@ def require(module: str, extra: str, purpose: str) -> None:
     """Refuses to go on without an optional dependency."""
     if importlib.util.find_spec(module) is None:
         raise UserError(
-            f"{purpose} needs the package '{module}'. Install it, or this project's extra '{extra}'."
+            f"{purpose} needs the package '{module}'. Install it, or the extra '{extra}'."
         )

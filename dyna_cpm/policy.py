@@ -94,7 +94,7 @@ def _index(value: Any, count: int, name: str) -> int:
 def _forward(
     architecture: Architecture, weights: Weights, memory: Memory, observation: Array, past: Array
 ) -> tuple[Float[Array, "A+1"], Memory]:
-    """The probabilities and then the value, in one array: each transfer costs more than the sums."""
+    """The probabilities and then the value, in one array: a transfer costs more than the sums."""
     agent = Agent(architecture, weights)
     s, memory = agent.observe(memory, Percept(observation, past[0] > 0, past[1]))
     return jax.numpy.append(jax.nn.softmax(agent.policy(s)), agent.value(s)), memory

@@ -19,7 +19,7 @@ PathLike = str | os.PathLike[str]
 
 
 def is_vacant(folder: Path) -> bool:
-    """True if nothing in `folder` would be lost. Hidden locks and half-written files don't count."""
+    """True if nothing in `folder` would be lost. Locks and half-written files don't count."""
     if not folder.exists():
         return True
     return folder.is_dir() and all(

@@ -116,7 +116,8 @@ class Learner:
 
     def _adam(self) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.optimizer.max_gradient_norm)
-        return optax.chain(clip, optax.scale_by_adam(b2=0.99))
+        # On one flat vector it compiles to a few kernels instead of several for each array.
+        return optax.flatten(optax.chain(clip, optax.scale_by_adam(b2=0.99)))
 
 
 def _track_rewards(units: Units, windows: Step, rate: Float[Array, ""]) -> Units:

@@ -1,6 +1,6 @@
 """Policy evaluation and optimal values.
 
-Below discount 1 values ignore the time limit. At discount 1 they stop at `horizon`, if one is given.
+Below discount 1 values ignore the time limit. At discount 1 they stop at `horizon`, if given.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The one training loop: act, store, sample, learn. It runs on the device, for all seeds at once."""
+"""The one training loop: act, store, sample, learn. It runs on the device for all seeds."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dyna_cpm.backdoors import BACKDOORS
@@ -18,8 +19,6 @@ from dyna_cpm.interfaces import Environment, Step
 from dyna_cpm.learning.learner import Learner, LearnerState
 from dyna_cpm.networks.agent import Agent, Architecture
 from dyna_cpm.settings import Experiment
-
-_NEVER = np.iinfo(np.int32).max
 
 
 class Task(NamedTuple):
@@ -65,10 +64,10 @@ class Loop:
     def run(
         self, state: TrainState, start: int, stop: int
     ) -> tuple[TrainState, dict[str, Float[np.ndarray, "seeds"]]]:
-        """Performs updates `start` to `stop`, consuming `state`. Returns the sums of the metrics."""
+        """Performs updates `start` to `stop`, consuming `state`. Returns the summed metrics."""
         counts = np.array([start, stop, self.experiment.updates], np.int32)
-        state, sums, first_bad = self._compiled_chunk(state, self.task, self._seeds, counts)
-        self._check(jax.device_get(first_bad))
+        state, sums, finite_for = self._compiled_chunk(state, self.task, self._seeds, counts)
+        self._check(jax.device_get(finite_for), start, stop)
         return state, jax.device_get(sums)
 
     @property
@@ -144,26 +143,27 @@ class Loop:
         # Wrapped in jit so that finding its output's shape and running it share one trace.
         update = jax.jit(partial(self._update, task, jax.random.key(seed), total))
 
-        def body(count: Array, carry: tuple) -> tuple:
-            state, sums, first_bad = carry
-            state, metrics = update(count, state)
-            bad = {name: jnp.where(jnp.isfinite(x), _NEVER, count) for name, x in metrics.items()}
-            sums = jax.tree.map(jnp.add, sums, metrics)
-            return state, sums, jax.tree.map(jnp.minimum, first_bad, bad)
-
         _, shapes = jax.eval_shape(update, start, state)
-        sums = jax.tree.map(jnp.zeros_like, shapes)
-        first_bad = {name: jnp.int32(_NEVER) for name in shapes}
-        state, sums, first_bad = jax.lax.fori_loop(start, stop, body, (state, sums, first_bad))
-        finite = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(state.learner)]).all()
-        return state, sums, first_bad | {"weights": jnp.where(finite, _NEVER, stop - 1)}
+        zeros, unravel = ravel_pytree({name: np.float32(0) for name in shapes})
 
-    def _check(self, first_bad: dict[str, Int[np.ndarray, "seeds"]]) -> None:
-        """Names the earliest non-finite term, or the reward that caused it."""
-        update = min(int(counts.min()) for counts in first_bad.values())
-        if update == _NEVER:
+        def body(count: Array, carry: tuple) -> tuple:
+            state, sums, finite_for = carry
+            state, metrics = update(count, state)
+            sums += ravel_pytree(metrics)[0]
+            return state, sums, finite_for + jnp.isfinite(sums)
+
+        state, sums, finite_for = jax.lax.fori_loop(start, stop, body, (state, zeros, zeros))
+        finite = jnp.isfinite(ravel_pytree(state.learner.weights)[0]).all()
+        return state, unravel(sums), unravel(finite_for) | {"weights": stop - start - ~finite}
+
+    def _check(
+        self, finite_for: dict[str, Float[np.ndarray, "seeds"]], start: int, stop: int
+    ) -> None:
+        """Names the first metric that did not stay finite for the whole chunk, or its cause."""
+        update = start + min(int(counts.min()) for counts in finite_for.values())
+        if update == stop:
             return
-        names = [name for name, counts in first_bad.items() if counts.min() == update]
+        names = [name for name, counts in finite_for.items() if start + counts.min() == update]
         terms = [name.removeprefix("loss/") for name in names if name.startswith("loss/")]
         if "reward" in names:
             what = "The environment gave a non-finite reward"
@@ -172,7 +172,7 @@ class Loop:
         else:
             what = "The weights are not finite"
         per_update = self.experiment.acting.environments * self.experiment.acting.steps_per_update
-        seed = self.experiment.seed + int(first_bad[names[0]].argmin())
+        seed = self.experiment.seed + int(finite_for[names[0]].argmin())
         raise NonFiniteError(
             f"{what} at update {update + 1}, steps {update * per_update + 1} to "
             f"{(update + 1) * per_update}, seed {seed}."

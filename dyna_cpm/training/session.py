@@ -69,7 +69,7 @@ def run_chunks(
         record = {
             "updates": done,
             "env_steps": np.asarray(state.env_steps).tolist(),
-            "episodes": sums["episodes"].tolist(),
+            "episodes": sums["episodes"].astype(int).tolist(),
             "training_score": scores,
         } | {k: (v / (done - start)).tolist() for k, v in sums.items() if k.startswith("loss/")}
         known = [score for score in scores if score is not None]
