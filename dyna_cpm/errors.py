@@ -23,14 +23,18 @@ class Interrupted(KeyboardInterrupt):
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or else all of them."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = [
+        by_lower_case[x] for x in difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    ]
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
 
 
 def check(kind: Any, value: Any, flag: str) -> None:
     """Refuses a `value` that is neither None nor valid for the annotated type `kind`."""
     try:
-        TypeAdapter(kind | None).validate_python(value, strict=True)
+        if value is not None:
+            TypeAdapter(kind).validate_python(value, strict=True)
     except ValidationError as error:
         raise UserError(f"{flag} is {value!r}: {error.errors()[0]['msg'].lower()}.") from None
 

@@ -64,7 +64,9 @@ class Policy:
         if executed_action is not None:
             previous = _index(executed_action, self._spec.num_actions, "executed_action")
         observation = self._check(timestep.observation)
-        output, recurrent = self._forward(recurrent, observation, np.int32([first, previous]))
+        output, recurrent = self._forward(
+            recurrent, observation, np.array([first, previous], np.int32)
+        )
         output = np.asarray(output, float)
         probabilities = output[:-1] / output[:-1].sum()
         action = int(self._rng.choice(len(probabilities), p=probabilities))

@@ -12,7 +12,7 @@ PRESETS: dict[Preset, Changes] = {
     "default": {},
     "h1": {
         "simulation": {"hand_back": False, "expectations": False, "follow_intent": False},
-        "loss": {"real": 0.0},
+        "loss": {"real": 0.0, "simulated": 1.0},
     },
     "one-step": {"simulation": {"depth": 1}},
     "no-simulation": {"simulation": {"depth": 0}, "loss": {"real": 1.0}},
@@ -20,18 +20,20 @@ PRESETS: dict[Preset, Changes] = {
 
 GRID: Changes = {
     "steps": 1_000_000,
-    "network": {"width": 128, "model_width": 128},
     "acting": {"epsilon_end": 0.03, "epsilon_decay": 0.1},
-    "replay": {"capacity": 20_000, "windows": 24, "window_length": 10},
-    "loss": {"entropy_start": 0.1, "entropy_end": 0.01},
+    "replay": {"capacity": 50_000, "windows": 24, "window_length": 10},
+    "loss": {"simulated": 0.2, "entropy_start": 0.1, "entropy_end": 0.01},
     "optimizer": {"learning_rate": 1.5e-3},
 }
 
 # Memory adds nothing to the full state, and it would let the critic tell how near a cut is.
 FULL_STATE: Changes = {"network": {"memory": False}}
 
+FEW_STATES = 100
+SMALL_NETWORK: Changes = {"network": {"width": 64, "model_width": 64}}
+
 # As in the paper's appendix H, another policy's experience trains only the model.
-OFF_POLICY: Changes = {"loss": {"real": 0.0}}
+OFF_POLICY: Changes = {"loss": {"real": 0.0, "simulated": 1.0}}
 
 
 def merge(*layers: Changes) -> dict[str, Any]:
@@ -50,6 +52,7 @@ def defaults_for(spec: EnvSpec, preset: Preset, off_policy: bool) -> dict[str, A
     return merge(
         GRID if spec.is_grid else {},
         FULL_STATE if spec.num_states is not None else {},
+        SMALL_NETWORK if 0 < (spec.num_states or 0) <= FEW_STATES else {},
         OFF_POLICY if off_policy else {},
         PRESETS[preset],
     )

@@ -24,8 +24,8 @@ class Settings(BaseModel):
 
 
 class NetworkSettings(Settings):
-    width: Width = 64
-    model_width: Width = 64
+    width: Width = 128
+    model_width: Width = 128
     channels: Width = 16
     memory: bool = True
 
@@ -36,6 +36,10 @@ class ActingSettings(Settings):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.1
     epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.3
+
+    @property
+    def steps_per_round(self) -> int:
+        return self.environments * self.steps_per_update
 
 
 class ReplaySettings(Settings):
@@ -50,6 +54,7 @@ class SimulationSettings(Settings):
     margin: Weight = 0.25
     expectations: bool = True
     follow_intent: bool = True
+    revival: Weight = 0.1
     root_actions: Annotated[int, Field(ge=2)] = 8
 
 
@@ -94,4 +99,4 @@ class Experiment(Settings):
     @property
     def updates(self) -> int:
         """How many whole rounds of acting and learning fit in `steps`; at least one."""
-        return max(1, self.steps // (self.acting.environments * self.acting.steps_per_update))
+        return max(1, self.steps // self.acting.steps_per_round)

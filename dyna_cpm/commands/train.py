@@ -87,14 +87,14 @@ def _record(plan: Plan, run: RunFolder) -> None:
 def _learn(plan: Plan, run: RunFolder, should_stop: Callable[[], bool]) -> None:
     from dyna_cpm.training.checkpoint import copy_agent
     from dyna_cpm.training.devices import use_compilation_cache
-    from dyna_cpm.training.loop import Loop, Task
-    from dyna_cpm.training.session import build_behavior, train_in
+    from dyna_cpm.training.loop import Loop
+    from dyna_cpm.training.session import build_acting, train_in
 
     use_compilation_cache()
     if isinstance(plan.behavior, Path) and not run.behavior_copy.exists():
         copy_agent(plan.behavior, run.behavior_copy)
-    task = Task(plan.env.build(), build_behavior(plan.behavior, plan.experiment))
-    train_in(run, Loop(plan.experiment, task), should_stop)
+    source = build_acting(plan.env.build(), plan.behavior, plan.experiment)
+    train_in(run, Loop(plan.experiment, source), should_stop)
 
 
 def _report(plan: Plan, run: RunFolder) -> Performance:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dyna_cpm.experience.behaviors import Behavior
 from dyna_cpm.interfaces import Decision, Environment, Memory, Observation, Percept, Step
-from dyna_cpm.networks.agent import Agent, Architecture
+from dyna_cpm.networks.agent import Agent
 from dyna_cpm.sampling import choose
 
 
@@ -54,24 +54,30 @@ def advance(
 
 
 def new_actor(
-    env: Environment, architecture: Architecture, behavior: Behavior, key: PRNGKeyArray
+    env: Environment, agent: Agent | None, behavior: Behavior, key: PRNGKeyArray
 ) -> Actor:
-    return Actor(begin(env, key), architecture.blank_memory(), behavior.blank_memory())
+    memory = agent.architecture.blank_memory() if agent else ()
+    return Actor(begin(env, key), memory, behavior.blank_memory())
 
 
 def act(
     env: Environment,
-    agent: Agent,
+    agent: Agent | None,
     behavior: Behavior,
     epsilon: Float[Array, ""],
     actor: Actor,
     key: PRNGKeyArray,
 ) -> tuple[Actor, tuple[Step, Finish]]:
-    """Records one row of experience, and starts a new episode after an ending or a cut."""
+    """Records one row of experience, and starts a new episode after an ending or a cut.
+
+    `agent` is the learner, if there is one. Its memory follows the episode whoever acts.
+    """
     action_key, step_key, reset_key = jax.random.split(key, 3)
     percept = actor.episode.percept
-    s, memory = agent.observe(actor.memory, percept)
-    own_policy = jax.nn.softmax(agent.policy(s))
+    memory, own_policy = (), jnp.full(env.spec.num_actions, 1 / env.spec.num_actions)
+    if agent is not None:
+        s, memory = agent.observe(actor.memory, percept)
+        own_policy = jax.nn.softmax(agent.policy(s))
     intent, behavior_memory = behavior.intend(actor.behavior_memory, percept, own_policy)
     # z is not drawn here: replay draws it afresh from its posterior, given the action.
     decision = Decision(percept.previous_action, intent, epsilon)

@@ -20,6 +20,16 @@ FOLLOW_INTENT_LOGIT = 3.0
 NEVER_LOGIT = -1e9
 
 
+class Roots(NamedTuple):
+    """Real agent states to simulate from, with pi, V and what the behavior did there."""
+
+    states: Float[Array, "T S"]
+    logits: Float[Array, "T A"]
+    values: Float[Array, "T"]
+    decisions: Decision
+    acted: Bool[Array, "T"]
+
+
 class Branch(NamedTuple):
     """One simulation, from one root action. Fields of length D-1 are for pi_h's decisions."""
 
@@ -32,17 +42,10 @@ class Branch(NamedTuple):
 
 
 def dyna_losses(
-    agent: Agent,
-    states: Float[Array, "T S"],
-    logits: Float[Array, "T A"],
-    values: Float[Array, "T"],
-    decisions: Decision,
-    acted: Bool[Array, "T"],
-    discount: float,
-    settings: SimulationSettings,
-    key: PRNGKeyArray,
+    agent: Agent, roots: Roots, discount: float, settings: SimulationSettings, key: PRNGKeyArray
 ) -> tuple[Terms, Float[Array, "T"]]:
-    """Simulates from every row. Returns the losses and the value targets of the roots."""
+    """Simulates from every root. Returns the losses and the value targets of the roots."""
+    states, logits, values, decisions, acted = roots
     units, (root_key, simulation_key) = agent.weights.units, jax.random.split(key)
     actions, weight = _root_actions(stop_gradient(jax.nn.softmax(logits)), settings, root_key)
     draws = jax.random.uniform(simulation_key, (*actions.shape, settings.depth, 2))
@@ -57,6 +60,8 @@ def dyna_losses(
     target = jnp.sum(weight * returns, axis=-1)
     baseline = target if settings.expectations else values
     advantage = normalize(returns - baseline[:, None], acted[:, None], units.reward)
+    # The gradient of an action that the policy has written off is nil, however good it proves.
+    weight += settings.revival * settings.expectations * (advantage > 0)
     log_policy = pick(jax.nn.log_softmax(logits)[:, None], actions)
     alive = branch.survival * (acted[:, None] & tried)[..., None]
     inner_advantage = normalize(branch.returns - branch.value, alive, units.reward)

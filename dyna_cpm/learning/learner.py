@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dyna_cpm.interfaces import Step
 from dyna_cpm.learning.batch import WINDOWS, Terms, batch_mean, entropy
-from dyna_cpm.learning.dyna import dyna_losses
+from dyna_cpm.learning.dyna import Roots, dyna_losses
 from dyna_cpm.learning.model import model_losses
 from dyna_cpm.learning.real import real_losses
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
@@ -88,12 +88,9 @@ class Learner:
         if not self.simulation.depth:
             return terms, targets[:-1]
         terms |= model_losses(agent, window, states[:-1], targets, self.simulation, keys[0])
-        roots = jax.tree.map(
-            lambda x: x[:-1], (states, logits, values, window.decision, window.acted)
-        )
-        simulated, root_targets = dyna_losses(
-            agent, *roots, self.discount, self.simulation, keys[1]
-        )
+        roots = Roots(states, logits, values, window.decision, window.acted)
+        roots = jax.tree.map(lambda x: x[:-1], roots)
+        simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])
         return terms | simulated, targets[:-1] if self.loss.real else root_targets
 
     def _loss_weights(self, progress: Float[Array, ""]) -> dict[str, Float[Array, ""] | float]:

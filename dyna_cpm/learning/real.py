@@ -31,7 +31,7 @@ def real_losses(
     targets = v + jnp.append(errors, 0.0)
     advantage = jnp.minimum(ratio, 1.0) * (reward + discount_t * targets[1:] - v[:-1])
     terms = {
-        "real_value": batch_mean(rlax.l2_loss((values - targets)[:-1] / units.value), acted),
+        "real_value": batch_mean(((values - targets)[:-1] / units.value) ** 2 / 2, acted),
         "real_policy": batch_mean(-log_policy * normalize(advantage, acted, units.reward), acted),
     }
     return terms, targets

@@ -16,8 +16,8 @@ from dyna_cpm.evaluation.exact import exact_values
 from dyna_cpm.presets import Changes
 from dyna_cpm.training.devices import use_compilation_cache
 from dyna_cpm.training.experiment import Request
-from dyna_cpm.training.loop import Loop, Task
-from dyna_cpm.training.session import build_behavior, progress_bars, run_chunks
+from dyna_cpm.training.loop import Loop
+from dyna_cpm.training.session import build_acting, progress_bars, run_chunks
 
 LEARNERS: dict[str, Changes] = {
     "causal": {},
@@ -45,8 +45,8 @@ def compare(
         experiment = experiment.model_copy(update={"seeds": len(mdps)})
         if experiment.network.memory:
             raise UserError("Exact values need a policy without memory. Leave network.memory out.")
-        tasks = [Task(TabularEnv.from_mdp(m), build_behavior(m.behavior, experiment)) for m in mdps]
-        loop = Loop(experiment, jax.tree.map(lambda *x: np.stack(x), *tasks), task_axis=0)
+        sources = [build_acting(TabularEnv.from_mdp(m), m.behavior, experiment) for m in mdps]
+        loop = Loop(experiment, jax.tree.map(lambda *x: np.stack(x), *sources), source_axis=0)
         steps, values = [], []
         for state, record in run_chunks(loop, loop.init(), 0, bars, name):
             if stop.is_set():

@@ -74,9 +74,10 @@ class Request:
         if error["type"] != "extra_forbidden":
             return f"{place} is {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."
         known = dict(flatten(Experiment(env="").model_dump()))
-        elsewhere = [key for key in known if key.rpartition(".")[2] == last]
-        choices = elsewhere or [*known, *Experiment.model_fields]
-        return f"{place} is not a setting. {suggest('.'.join([*parents, last]), choices)}"
+        name = next(
+            (key for key in known if key.rpartition(".")[2] == last), ".".join(error["loc"])
+        )
+        return f"{place} is not a setting. {suggest(name, [*known, *Experiment.model_fields])}"
 
 
 def flatten(table: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -13,6 +13,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from dyna_cpm.errors import NonFiniteError
 from dyna_cpm.experience.behaviors import Behavior, FixedIntent, OtherAgent, OwnPolicy
+from dyna_cpm.experience.sources import Acting, ActingState
+from dyna_cpm.interfaces import Environment
 from dyna_cpm.settings import Experiment
 from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
 from dyna_cpm.training import checkpoint
@@ -26,6 +28,10 @@ CHECKPOINT_SHARE = 0.02
 """The share of the time that checkpoints may take."""
 
 Record = dict[str, Any]
+
+
+def build_acting(env: Environment, behavior: BehaviorSource, experiment: Experiment) -> Acting:
+    return Acting(env, build_behavior(behavior, experiment), experiment.acting, experiment.replay)
 
 
 def build_behavior(source: BehaviorSource, experiment: Experiment) -> Behavior:
@@ -62,18 +68,17 @@ def run_chunks(
     while done < total:
         start, done = done, min(total, (done // chunk + 1) * chunk)
         state, sums = loop.run(state, start, done)
-        scores = [
-            float(score / count) if count else None
-            for score, count in zip(sums["score"], sums["episodes"], strict=True)
-        ]
-        record = {
-            "updates": done,
-            "env_steps": np.asarray(state.env_steps).tolist(),
-            "episodes": sums["episodes"].astype(int).tolist(),
-            "training_score": scores,
-        } | {k: (v / (done - start)).tolist() for k, v in sums.items() if k.startswith("loss/")}
-        known = [score for score in scores if score is not None]
-        description = f"{label}: score {np.mean(known):.3g}" if known else label
+        record: Record = {"updates": done, "env_steps": _env_steps(state)}
+        description = label
+        if "episodes" in sums:
+            pairs = zip(sums["score"], sums["episodes"], strict=True)
+            record["episodes"] = sums["episodes"].astype(int).tolist()
+            record["training_score"] = [float(score / n) if n else None for score, n in pairs]
+            if sums["episodes"].any():
+                description += f": score {sums['score'].sum() / sums['episodes'].sum():.3g}"
+        record |= {
+            k: (v / (done - start)).tolist() for k, v in sums.items() if k.startswith("loss/")
+        }
         bars.update(bar, completed=done, description=description)
         yield state, record
 
@@ -91,7 +96,7 @@ def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> Tra
             backdoor=experiment.backdoor,
             seeds=experiment.seeds,
             updates=updates,
-            env_steps=round(np.asarray(state.env_steps).mean()),
+            env_steps=round(np.mean(_env_steps(state))),
         )
         checkpoint.save(run.checkpoint, header, state)
         return began + (time.monotonic() - began) / CHECKPOINT_SHARE
@@ -122,3 +127,10 @@ def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> Tra
             "Check the rewards, or lower optimizer.learning_rate."
         ) from None
     return state
+
+
+def _env_steps(state: TrainState) -> list[int]:
+    """For each seed; 0 when the experience comes from a log."""
+    if isinstance(state.experience, ActingState):
+        return np.asarray(state.experience.env_steps).tolist()
+    return [0] * len(state.learner.weights.units.value_mean)

@@ -1,0 +1,50 @@
+# Every target sets up .venv first, and needs only Python 3.11 to 3.13 and make.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# Only the command line sets these: shells often export ENV or LOG for other purposes.
+ENV = avoid-fuzzy-bear
+RUN =
+LOG =
+ARGS =
+quote = '$(subst ','\'',$(1))'
+
+.PHONY: train off-policy calibration paper test check install lock
+
+train: $(READY)
+	$(BIN)/dyna-cpm train $(call quote,$(ENV)) $(ARGS)
+
+off-policy: $(READY)
+	$(BIN)/dyna-cpm $(if $(LOG),improve $(call quote,$(LOG)),study off-policy) $(ARGS)
+
+calibration: $(READY)
+	$(BIN)/dyna-cpm $(if $(RUN),calibrate $(call quote,$(RUN)),study calibration) $(ARGS)
+
+paper: $(READY)
+	$(BIN)/dyna-cpm study exact
+	$(BIN)/dyna-cpm study off-policy
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+check: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/pyright --pythonpath $(BIN)/python
+
+install: $(READY)
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+$(READY): pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--requirements requirements.lock --editable .
+	touch $@

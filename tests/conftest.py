@@ -1,0 +1,35 @@
+import jax
+import pytest
+from hypothesis import settings
+from support import SMALL
+
+import dyna_cpm
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Compiled programs are shared between tests and their subprocesses, and with nobody else."""
+    with pytest.MonkeyPatch.context() as patch:
+        cache = str(tmp_path_factory.getbasetemp().parent / "compiled")
+        for name, value in [
+            ("compilation_cache_dir", cache),
+            ("persistent_cache_min_compile_time_secs", 0),
+        ]:
+            patch.setenv(f"JAX_{name.upper()}", str(value))
+            jax.config.update(f"jax_{name}", value)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def bear_run(tmp_path_factory):
+    """The causal agent, trained on AvoidFuzzyBear from the default behavior's experience."""
+    out = tmp_path_factory.mktemp("bear")
+    return dyna_cpm.train("avoid-fuzzy-bear", behavior="default", config=SMALL, out=out)

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from dyna_cpm import Estimate
+from dyna_cpm.evaluation.calibration import by_decile, judge
+
+
+def test_intervals_hold_the_mean_95_times_in_100():
+    estimates = [Estimate.of(x) for x in np.random.default_rng(0).normal(size=(2000, 4))]
+    assert np.mean([e.low <= 0 <= e.high for e in estimates]) == pytest.approx(0.95, abs=0.015)
+
+
+def test_several_agents_are_compared_over_seeds_and_not_over_episodes():
+    estimate = Estimate.over_runs(np.repeat([[0.0], [1.0], [2.0]], 1000, axis=1))
+    assert (estimate.mean, estimate.high) == pytest.approx((1, 1 + 4.302653 / np.sqrt(3)))
+
+
+def test_states_of_one_episode_count_once():
+    luck = np.random.default_rng(0).normal(size=(100, 1))
+    (only,) = by_decile(np.zeros((100, 50)), np.repeat(luck, 50, 1), np.ones((100, 50), bool))
+    assert only.realised.high == pytest.approx(Estimate.of(luck[:, 0]).high)
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [
+        ((0.01, 0.0, 0.02), "calibrated"),
+        ((0.3, 0.2, 0.4), "too high"),
+        ((-0.3, -0.4, -0.2), "too low"),
+        ((0.1, -0.2, 0.4), "undecided"),
+    ],
+)
+def test_verdicts(error, verdict):
+    assert judge(Estimate(*error), np.ones(3))[0] == verdict

@@ -1,0 +1,80 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Cue, online_loop
+
+from dyna_cpm.backdoors import BACKDOORS, posterior
+from dyna_cpm.experience import replay
+from dyna_cpm.experience.acting import act, new_actor
+from dyna_cpm.interfaces import Decision, Step
+from dyna_cpm.networks.agent import Agent
+from dyna_cpm.spec import EnvSpec
+
+
+def rollout(env, steps=12):
+    loop, key = online_loop(env), jax.random.key(0)
+    weights = jax.jit(loop.architecture.init)(key)
+    rng = np.random.default_rng(0)
+    params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(x.dtype), weights.params)
+    agent = Agent(loop.architecture, weights._replace(params=params))
+    actor = new_actor(env, agent, loop.source.behavior, key)
+    step = partial(act, env, agent, loop.source.behavior, jnp.float32(0.5))
+    return agent, jax.lax.scan(step, actor, jax.random.split(key, steps))[1][0]
+
+
+def test_replaying_across_episodes_gives_the_policy_that_acted():
+    agent, steps = rollout(Cue())
+    assert steps.percept.first.tolist() == [True, False, False, False] * 3
+    for start in (2, 4):
+        memory = jax.tree.map(lambda x, start=start: x[start], steps.memory)
+        percepts = jax.tree.map(lambda x, start=start: x[start:], steps.percept)
+        policy = jax.nn.softmax(agent.policy(agent.unroll(memory, percepts)[0]))
+        np.testing.assert_allclose(policy, steps.decision.intent[start:], atol=1e-5)
+    assert np.ptp(steps.decision.intent[:, 0]) > 0.01
+
+
+def test_a_cut_keeps_the_last_observation_and_is_no_ending():
+    _, steps = rollout(Cue(spec=EnvSpec(2, 2, (2,))), steps=6)
+    assert steps.acted.tolist() == [True, True, False] * 2
+    assert steps.percept.observation[:, 1] == pytest.approx([0, 1 / 3, 2 / 3] * 2)
+    assert not steps.ended.any()
+
+
+def test_every_window_counts_up_through_several_wraps():
+    def rows(time):
+        counter = (time + jnp.arange(2))[:, None] + jnp.array([0, 1000])
+        return Step((), counter, (), counter, counter < 0, counter >= 0)
+
+    buffer, seen = replay.empty(rows(0), 7), set()
+    sample = jax.jit(partial(replay.sample, count=64, length=3))
+    for written in range(2, 42, 2):
+        buffer = replay.write(buffer, written - 2, rows(written - 2))
+        windows = jax.device_get(sample(buffer, written, key=jax.random.key(written)))
+        assert (np.diff(windows.reward)[windows.acted[:, :-1]] == 1).all()
+        assert windows.acted[:, :-1].all() == (written > 3)
+        assert (windows.memory == windows.reward[:, 0]).all()
+        seen |= set(windows.reward.ravel().tolist())
+    assert seen == {*range(40), *range(1000, 1040)}
+
+
+@pytest.mark.parametrize("kind", BACKDOORS)
+@given(seed=st.integers(0, 1000), epsilon=st.floats(0.015625, 1, width=32))
+def test_resampling_z_keeps_its_prior(kind, seed, epsilon):
+    backdoor = BACKDOORS[kind](3)
+    intent = jnp.array(np.random.default_rng(seed).dirichlet(np.ones(3)))
+    decisions = [Decision(jnp.int32(action), intent, jnp.float32(epsilon)) for action in range(3)]
+    posteriors = np.array([posterior(backdoor, decision) for decision in decisions])
+    assert posteriors.shape == (3, backdoor.size)
+    marginal = decisions[0].probabilities @ posteriors
+    np.testing.assert_allclose(marginal, backdoor.prior(decisions[0]), atol=1e-5)
+
+
+def test_the_posterior_is_equation_30():
+    decision = Decision(jnp.int32(1), jnp.array([0.8, 0.2]), jnp.float32(0.2))
+    result = posterior(BACKDOORS["intended-action"](2), decision)
+    np.testing.assert_allclose(result, np.array([0.08, 0.18]) / 0.26, atol=1e-6)

@@ -1,0 +1,111 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from dyna_cpm.backdoors import IntendedAction
+from dyna_cpm.interfaces import Decision, Percept, Prediction, Step
+from dyna_cpm.learning.batch import WINDOWS
+from dyna_cpm.learning.dyna import simulated_returns
+from dyna_cpm.learning.learner import Learner
+from dyna_cpm.learning.real import real_losses
+from dyna_cpm.networks.agent import Agent, Architecture
+from dyna_cpm.networks.units import Units
+from dyna_cpm.settings import Experiment, NetworkSettings
+from dyna_cpm.spec import EnvSpec
+
+ARCHITECTURE = Architecture(
+    EnvSpec(2, 10, (3,)), NetworkSettings(width=8, model_width=8), IntendedAction(2)
+)
+DEFAULTS = Experiment(env="")
+LEARNER = Learner(ARCHITECTURE, 0.9, DEFAULTS.simulation, DEFAULTS.loss, DEFAULTS.optimizer)
+KEY = jax.random.key(0)
+
+
+@pytest.fixture(scope="module")
+def weights():
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(ARCHITECTURE.init, KEY)
+    random = jax.tree.map(lambda x: jnp.array(rng.normal(0, 0.5, x.shape)), shapes)
+    return random._replace(units=Units(*jnp.array([1.0, 0.5, 2.0])))
+
+
+def window(reward, ended=(), cut=()):
+    """A batch of one window."""
+    rows = np.arange(len(reward))
+    ended, acted = np.isin(rows, ended), ~np.isin(rows, cut)
+    observation = np.random.default_rng(1).normal(size=(len(rows), 3))
+    percept = Percept(observation, np.roll(ended | ~acted, 1), rows % 2)
+    decision = Decision(rows % 2, np.full((len(rows), 2), 0.5), np.full(len(rows), 0.2))
+    step = Step(percept, ARCHITECTURE.blank_memory(), decision, np.float32(reward), ended, acted)
+    return jax.tree.map(lambda x: jnp.asarray(x)[None], step)
+
+
+def vtrace_targets(batch, values):
+    def targets(one):
+        logits, units = jnp.zeros((len(values), 2)), Units(*jnp.ones(3))
+        return real_losses(one, logits, jnp.array(values), units, 0.9, 1.0)[1]
+
+    return jax.vmap(targets, axis_name=WINDOWS)(batch)[0]
+
+
+def test_a_cut_bootstraps_from_the_last_observation_and_not_from_the_next_start():
+    targets = vtrace_targets(window([1, 0, 100, 0], cut=[1]), [0.0, 10.0, 0.0, 0.0])
+    assert targets[:2].tolist() == pytest.approx([1 + 0.9 * 10, 10])
+
+
+def test_no_target_crosses_an_ending():
+    targets = vtrace_targets(window([1, 2, 100, 0], ended=[1]), [0.0, 0.0, 50.0, 50.0])
+    assert targets[:2].tolist() == pytest.approx([1 + 0.9 * 2, 2])
+
+
+def test_the_model_is_never_asked_for_the_next_episodes_reward(weights):
+    def reward_loss(reward):
+        batch = window([0, 0, 0, 0], ended=[1])
+        batch = batch._replace(reward=batch.reward.at[0, 2].set(reward))
+        return LEARNER.losses(weights, batch, KEY)[0]["reward"]
+
+    # The loss is a mean of squared errors, so its curvature counts who predicts that reward:
+    # only row 2 itself, among the 2 + 1 + 1 predictions that stay inside an episode.
+    assert jax.jit(jax.grad(jax.grad(reward_loss)))(0.0) == pytest.approx(1 / 4)
+
+
+def test_each_loss_reaches_only_its_own_modules(weights):
+    batch = window([1, 0, -1, 2, 0, 0], ended=[3])
+    terms = jax.jit(jax.jacrev(lambda p: LEARNER.losses(weights._replace(params=p), batch, KEY)[0]))
+    reached = {
+        term: {
+            module.split("/")[0] for module, g in gradient.items() if any(map(np.any, g.values()))
+        }
+        for term, gradient in jax.device_get(terms(weights.params)).items()
+    }
+    for term in ("reward", "end", "backdoor", "bootstrap"):
+        assert reached.pop(term) == {"actor_critic", "model"}, term
+    for term in ("inner_value", "inner_policy", "inner_entropy"):
+        assert reached.pop(term) == {"simulation"}, term
+    for term in ("root_value", "root_policy", "real_value", "real_policy", "entropy"):
+        assert reached.pop(term) == {"actor_critic"}, term
+    assert not reached
+
+
+@pytest.mark.parametrize(("go_on", "expected"), [(False, 1 + 0.5 * 15), (True, 1 + 0.5 * (10 + 2))])
+def test_a_simulation_goes_on_or_hands_back(go_on, expected):
+    prediction = Prediction(jnp.array([1.0, 2.0]), jnp.full(2, -50.0), None, None)
+    bootstrap, chances = jnp.array([[10.0, 20.0], [4.0, 4.0]]), jnp.full((2, 2), 0.5)
+    going = jnp.array([[go_on, False], [False, False]])
+    over_z = [
+        simulated_returns(prediction, jnp.array([z, 0]), bootstrap, going, chances, 0.5)[0]
+        for z in range(2)
+    ]
+    assert np.mean(over_z) == pytest.approx(expected)
+
+
+def test_changing_units_changes_no_prediction(weights):
+    def predictions(weights):
+        agent, s = Agent(ARCHITECTURE, weights), jnp.linspace(0, 1, 8)
+        h = agent.start(s, jnp.int32(1))
+        return agent.value(s), agent.predict(h), agent.simulation_value(h)
+
+    converted = weights.in_units(Units(*jnp.array([30.0, -7.0, 900.0])))
+    pairs = zip(*(jax.tree.leaves(predictions(w)) for w in (weights, converted)), strict=True)
+    for before, after in pairs:
+        np.testing.assert_allclose(before, after, atol=1e-5)
