@@ -2,7 +2,9 @@
 
 from dyna_cpm.commands.analyze import analyze
 from dyna_cpm.commands.calibrate import calibrate
+from dyna_cpm.commands.collect import collect
 from dyna_cpm.commands.evaluate import evaluate
+from dyna_cpm.commands.improve import improve
 from dyna_cpm.commands.load_policy import load_policy
 from dyna_cpm.commands.study import study
 from dyna_cpm.commands.train import train
@@ -15,7 +17,9 @@ __all__ = [
     "UserError",
     "analyze",
     "calibrate",
+    "collect",
     "evaluate",
+    "improve",
     "load_policy",
     "study",
     "train",

@@ -15,6 +15,8 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     command.__name__: command
     for command in (
         dyna_cpm.train,
+        dyna_cpm.collect,
+        dyna_cpm.improve,
         dyna_cpm.evaluate,
         dyna_cpm.calibrate,
         dyna_cpm.analyze,

@@ -1,5 +1,7 @@
 """A trained policy for use outside the training loop."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,39 +16,35 @@ from dyna_cpm.networks.agent import Agent, Architecture, Weights
 
 
 class PolicyDecision(NamedTuple):
-    action: int
+    action: Any
     probabilities: Float[np.ndarray, "A"]
+    """In the order of the policy's `actions`."""
     value: float
-    """The discounted return that the agent expects from here."""
+    """The discounted return that the policy expects from here."""
 
 
 class PolicyMemory(NamedTuple):
     """What a policy carries from one step of an episode to the next."""
 
-    recurrent: Memory
+    state: Any
     action: int
 
 
-class Policy:
+class Policy(ABC):
     """Samples from the learned action probabilities, with no exploration added."""
 
-    def __init__(self, architecture: Architecture, weights: Weights, seed: int | None = None):
-        self._spec = architecture.spec
-        self._forward = partial(_forward, architecture, weights)
-        self._blank = PolicyMemory(architecture.blank_memory(), 0)
+    def __init__(self, actions: Sequence[Any], seed: int | None):
+        self.actions = list(actions)
         self._memory: PolicyMemory | None = None
         self._rng = np.random.default_rng(seed)
 
-    def act(self, timestep: dm_env.TimeStep) -> int:
+    def act(self, timestep: dm_env.TimeStep) -> Any:
         """The action for one episode at a time. Memory resets on a first step."""
         decision, self._memory = self.step(self._memory, timestep)
         return decision.action
 
     def step(
-        self,
-        memory: PolicyMemory | None,
-        timestep: dm_env.TimeStep,
-        executed_action: int | None = None,
+        self, memory: PolicyMemory | None, timestep: dm_env.TimeStep, executed_action: Any = None
     ) -> tuple[PolicyDecision, PolicyMemory]:
         """One decision, for callers that keep a memory for each of several episodes.
 
@@ -59,19 +57,43 @@ class Policy:
             raise UserError(
                 "A policy takes a dm_env.TimeStep, such as dm_env.restart(observation)."
             )
-        first = memory is None or timestep.step_type == dm_env.StepType.FIRST
-        recurrent, previous = memory or self._blank
-        if executed_action is not None:
-            previous = _index(executed_action, self._spec.num_actions, "executed_action")
-        observation = self._check(timestep.observation)
-        output, recurrent = self._forward(
-            recurrent, observation, np.array([first, previous], np.int32)
-        )
+        state, previous = None, None
+        if memory is not None and timestep.step_type != dm_env.StepType.FIRST:
+            state, previous = memory
+            if executed_action is not None:
+                previous = self._action_index(executed_action, "executed_action")
+        probabilities, value, state = self._decide(state, timestep.observation, previous)
+        index = int(self._rng.choice(len(probabilities), p=probabilities))
+        return PolicyDecision(self.actions[index], probabilities, value), PolicyMemory(state, index)
+
+    @abstractmethod
+    def _decide(
+        self, memory: Any, observation: Any, previous: int | None
+    ) -> tuple[np.ndarray, float, Any]:
+        """Probabilities, value and new memory. `previous` is None at the start of an episode."""
+
+    def _action_index(self, action: Any, name: str) -> int:
+        if action not in self.actions:
+            raise UserError(f"{name} is {action!r}; it must be one of {self.actions[:20]}.")
+        return self.actions.index(action)
+
+
+class AgentPolicy(Policy):
+    """An agent from `train`."""
+
+    def __init__(self, architecture: Architecture, weights: Weights, seed: int | None = None):
+        super().__init__(range(architecture.spec.num_actions), seed)
+        self._spec, self._blank = architecture.spec, architecture.blank_memory()
+        self._forward = partial(_forward, architecture, weights)
+
+    def _decide(
+        self, memory: Any, observation: Any, previous: int | None
+    ) -> tuple[np.ndarray, float, Any]:
+        past = np.array([previous is None, previous or 0], np.int32)
+        memory = self._blank if previous is None else memory
+        output, memory = self._forward(memory, self._check(observation), past)
         output = np.asarray(output, float)
-        probabilities = output[:-1] / output[:-1].sum()
-        action = int(self._rng.choice(len(probabilities), p=probabilities))
-        decision = PolicyDecision(action, probabilities, float(output[-1]))
-        return decision, PolicyMemory(recurrent, action)
+        return output[:-1] / output[:-1].sum(), float(output[-1]), memory
 
     def _check(self, observation: Any) -> Any:
         if self._spec.num_states is not None:

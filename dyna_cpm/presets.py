@@ -20,9 +20,17 @@ PRESETS: dict[Preset, Changes] = {
 
 GRID: Changes = {
     "steps": 1_000_000,
-    "acting": {"epsilon_end": 0.03, "epsilon_decay": 0.1},
-    "replay": {"capacity": 50_000, "windows": 24, "window_length": 10},
-    "loss": {"simulated": 0.2, "entropy_start": 0.1, "entropy_end": 0.01},
+    "acting": {"epsilon_end": 0.01, "epsilon_decay": 0.03},
+    "replay": {"capacity": 20_000, "windows": 24, "window_length": 10},
+    "loss": {
+        "simulated": 0.2,
+        "value": 3.0,
+        "bootstrap": 3.0,
+        "end": 5.0,
+        "entropy_start": 0.03,
+        "entropy_end": 0.01,
+    },
+    "simulation": {"revival": 0.0},
     "optimizer": {"learning_rate": 1.5e-3},
 }
 
@@ -34,6 +42,16 @@ SMALL_NETWORK: Changes = {"network": {"width": 64, "model_width": 64}}
 
 # As in the paper's appendix H, another policy's experience trains only the model.
 OFF_POLICY: Changes = {"loss": {"real": 0.0, "simulated": 1.0}}
+
+
+# Short windows and a smaller network: a log is finite, and its policy has no memory.
+LOG: Changes = {
+    "seeds": 3,
+    "network": {"width": 64, "model_width": 64, "memory": False},
+    "replay": {"windows": 48, "window_length": 4},
+    "loss": {"real": 0.0},
+    "optimizer": {"learning_rate": 5e-3},
+}
 
 
 def merge(*layers: Changes) -> dict[str, Any]:

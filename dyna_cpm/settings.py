@@ -100,3 +100,19 @@ class Experiment(Settings):
     def updates(self) -> int:
         """How many whole rounds of acting and learning fit in `steps`; at least one."""
         return max(1, self.steps // self.acting.steps_per_round)
+
+
+class LogSettings(Settings):
+    updates: Count = 1000
+    min_count: Weight = 3.0
+    evidence: Weight = 0.5
+
+
+class LogExperiment(Experiment):
+    """Learning from a log: `env` is its path, and each of the `seeds` agents holds one fold out."""
+
+    log: LogSettings = LogSettings()
+
+    @property
+    def updates(self) -> int:
+        return self.log.updates

@@ -13,6 +13,8 @@ class EnvSpec:
     observation_shape: tuple[int, ...] = ()
     num_states: int | None = None
     """Set when the observation is the index of the full state."""
+    categories: tuple[int, ...] = ()
+    """A vector's first entries are the codes of categories, with this many values each."""
 
     @property
     def is_grid(self) -> bool:

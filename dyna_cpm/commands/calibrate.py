@@ -1,13 +1,23 @@
 """`calibrate`: predicted against realised values."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from dyna_cpm.commands.on_log import LogTrial, refuse_flags
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.errors import UserError
-from dyna_cpm.evaluation.calibration import Bin, by_decile
+from dyna_cpm.evaluation.calibration import Bin, by_decile, judge, mean_gap
+from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.evaluation.summary import DETAIL
-from dyna_cpm.storage import PathLike, new_folder
+from dyna_cpm.logs.layout import Layout, Names, Renames
+from dyna_cpm.storage import PathLike, check_vacant, new_folder
+from dyna_cpm.training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from dyna_cpm.offline.summaries import LogCalibration
 
 RECORDED_STEPS = 1000
 
@@ -23,44 +33,95 @@ def calibrate(
     run: PathLike,
     *,
     env: PathLike | None = None,
+    log: PathLike | None = None,
     episodes: int | None = None,
     discount: float | None = None,
     seed: int = 0,
     seeds: int | None = None,
+    columns: Renames = None,
+    observations: Names = None,
+    categories: Names = None,
+    decimal: str | None = None,
     out: PathLike | None = None,
-) -> Calibration:
+) -> "Calibration | LogCalibration":
     """Predicted against realised values, at the start and in every state visited.
 
     Args:
         run: The run's folder.
         env: Another environment of the same shape. Default: the run's own.
+        log: Take the realised values from this log, and play nothing.
         episodes: How many to play. Default: as many as fit a budget of steps.
         discount: Must be the run's own, which is the default.
         seed: Seeds the episodes.
-        seeds: How many of the run's agents to use. Default: all.
+        seeds: How many of a trained run's agents to use. Default: all.
+        columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
+        observations: The columns seen before acting. Default: those that begin with obs_.
+        categories: Observation columns whose numbers are labels, not quantities.
+        decimal: The log's decimal mark, where the file leaves it in doubt.
         out: The folder to write. Default: a new one under runs/.
     """
-    trial = Trial.check(run, env, discount, seed, seeds, episodes)
-    if trial.discount != trial.experiment.discount:
+    check_vacant(out)
+    own = RunFolder.open(run).read_experiment().discount
+    if discount not in (None, own):
         raise UserError(
-            f"--discount is {discount}, but {run} predicts values at {trial.experiment.discount}. "
-            "Leave the flag out."
+            f"--discount is {discount}, but {run} predicts values at {own}. Leave it out."
         )
-    recorded = min(trial.env.spec.time_limit, RECORDED_STEPS)
-    performance, played = trial.perform(new_folder(out, "calibrate"), recorded)
-    steps = played.predicted, played.returns, played.alive
-    deciles = by_decile(*(x.reshape(-1, x.shape[-1]) for x in steps))
-    gap = sum(abs(b.predicted - b.realised.mean) * b.states for b in deciles) / played.alive.sum()
-    calibration = Calibration(**vars(performance), calibration_error=float(gap), deciles=deciles)
+    if log is None:
+        summary = _in_env(Trial.check(run, env, discount, seed, seeds, episodes), out)
+    else:
+        refuse_flags("does not go with --log", env=env, episodes=episodes)
+        layout = Layout.of(columns, observations, categories, decimal)
+        summary = _on_log(LogTrial.check(run, log, layout, discount, seeds), out)
 
     from dyna_cpm.evaluation.figures import panels, reliability
     from dyna_cpm.evaluation.report import Exhibit, publish
 
     figure, (axes,) = panels(1)
-    reliability(axes, deciles, "Value of the states visited")
+    reliability(axes, summary.deciles, "Value of the states visited")
     caption = (
         "States by decile of predicted value, against the mean discounted return that followed, "
         "with 95% intervals. A point below the dashed line is a promise that was not kept."
     )
-    publish(calibration, f"Calibration of {run}", [Exhibit("calibration", figure, caption)])
-    return calibration
+    publish(summary, f"Calibration of {run}", [Exhibit("calibration", figure, caption)])
+    return summary
+
+
+def _in_env(trial: Trial, out: PathLike | None) -> Calibration:
+    recorded = min(trial.env.spec.time_limit, RECORDED_STEPS)
+    performance, played = trial.perform(new_folder(out, "calibrate"), recorded)
+    episode = np.flatnonzero(played.alive) // played.alive.shape[-1]
+    deciles = by_decile(played.predicted[played.alive], played.returns[played.alive], episode)
+    return Calibration(**vars(performance), calibration_error=mean_gap(deciles), deciles=deciles)
+
+
+def _on_log(trial: LogTrial, out: PathLike | None) -> "LogCalibration":
+    from dyna_cpm.offline.diagnostics import value_deciles
+    from dyna_cpm.offline.estimators import Scores, behavior_value, value_of
+    from dyna_cpm.offline.evidence import Evidence
+    from dyna_cpm.offline.statements import assumptions, cautions
+    from dyna_cpm.offline.summaries import LogCalibration
+
+    candidate, discount = trial.candidate(), trial.discount
+    evidence, starts = Evidence.of(candidate.log), candidate.log.starts
+    valuation = value_of(evidence, candidate.members, discount)
+    if candidate.promise is None:
+        agents = range(len(candidate.held_out))
+        predicted = np.mean([candidate.decide(index)[1][starts] for index in agents], axis=0)
+    else:
+        predicted = np.full(len(starts), candidate.promise.mean)
+    error = (Scores(predicted) - valuation.headline).estimate
+    verdict, sentence = judge(error, behavior_value(evidence, discount).by_episode)
+    deciles = value_deciles(evidence, candidate, discount)
+    return LogCalibration(
+        folder=new_folder(out, "calibrate"),
+        notes=[sentence, *cautions(evidence, valuation), *candidate.notes],
+        verdict=verdict,
+        predicted_value=candidate.promise or Estimate.of(predicted),
+        realised_value=valuation.headline.estimate,
+        error=error,
+        calibration_error=mean_gap(deciles),
+        discount=discount,
+        episodes=len(starts),
+        deciles=deciles,
+        assumptions=assumptions(evidence, valuation),
+    )

@@ -1,31 +1,53 @@
-"""`evaluate`: the real return of a saved agent."""
+"""`evaluate`: the real return of a saved agent, or any policy's value according to a log."""
 
+from typing import TYPE_CHECKING, Any
+
+from dyna_cpm.commands.on_log import LogTrial, refuse_flags
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.evaluation.performance import Performance
-from dyna_cpm.storage import PathLike, new_folder
+from dyna_cpm.logs.layout import Layout, Names, Renames
+from dyna_cpm.storage import PathLike, check_vacant, new_folder
+
+if TYPE_CHECKING:
+    from dyna_cpm.offline.summaries import LogValue
 
 
 def evaluate(
-    run: PathLike,
+    run: Any,
     *,
     env: PathLike | None = None,
+    log: PathLike | None = None,
     episodes: int | None = None,
     discount: float | None = None,
     seed: int = 0,
     seeds: int | None = None,
+    columns: Renames = None,
+    observations: Names = None,
+    categories: Names = None,
+    decimal: str | None = None,
     out: PathLike | None = None,
-) -> Performance:
-    """The real return of a saved agent.
+) -> "Performance | LogValue":
+    """The real return of a saved agent, or any policy's value according to a log.
 
     Args:
-        run: The run's folder.
+        run: A run's folder or, with --log, a policy of your own as module:policy.
         env: Another environment of the same shape. Default: the run's own.
+        log: Estimate the value from this log, and play nothing.
         episodes: How many to play. Default: as many as fit a budget of steps.
-        discount: Default: the run's own. At any other there is no predicted value.
+        discount: Default: the run's own, else 0.99.
         seed: Seeds the episodes.
-        seeds: How many of the run's agents to use. Default: all.
+        seeds: How many of a trained run's agents to use. Default: all.
+        columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
+        observations: The columns seen before acting. Default: those that begin with obs_.
+        categories: Observation columns whose numbers are labels, not quantities.
+        decimal: The log's decimal mark, where the file leaves it in doubt.
         out: The folder to write. Default: a new one under runs/.
     """
+    check_vacant(out)
+    if log is not None:
+        refuse_flags("does not go with --log", env=env, episodes=episodes)
+        layout = Layout.of(columns, observations, categories, decimal)
+        return _on_log(LogTrial.check(run, log, layout, discount, seeds), out)
     trial = Trial.check(run, env, discount, seed, seeds, episodes)
     performance, _ = trial.perform(new_folder(out, "evaluate"))
 
@@ -33,3 +55,21 @@ def evaluate(
 
     publish(performance, f"Evaluation of {run}", [])
     return performance
+
+
+def _on_log(trial: LogTrial, out: PathLike | None) -> "LogValue":
+    from dyna_cpm.evaluation.report import publish
+    from dyna_cpm.offline import exhibits
+    from dyna_cpm.offline.estimators import behavior_value, value_of
+    from dyna_cpm.offline.evidence import Evidence
+    from dyna_cpm.offline.summaries import LogValue
+
+    candidate, discount = trial.candidate(), trial.discount
+    evidence = Evidence.of(candidate.log)
+    valuation = value_of(evidence, candidate.members, discount)
+    behavior = behavior_value(evidence, discount)
+    folder = new_folder(out, "evaluate")
+    summary = LogValue.of(folder, evidence, valuation, behavior, discount, candidate.notes)
+    departures = exhibits.departures(evidence, candidate, discount)
+    publish(summary, f"The value of {trial.name}", [exhibits.estimates(summary)], [departures])
+    return summary

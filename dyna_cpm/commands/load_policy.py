@@ -11,22 +11,34 @@ if TYPE_CHECKING:
     from dyna_cpm.policy import Policy
 
 
-def load_policy(run: PathLike, *, index: int = 0, seed: int | None = None) -> "Policy":
+def load_policy(
+    run: PathLike,
+    *,
+    index: int = 0,
+    seed: int | None = None,
+    fallback: int | float | str | None = None,
+) -> "Policy":
     """The policy whose value the run's summary reports.
 
     Args:
         run: The run's folder. It is read as data: nothing in it is imported or executed.
-        index: Which agent, in a run with several seeds.
+        index: Which agent, in a run of train with several seeds.
         seed: Makes the policy's own sampling repeatable.
+        fallback: For a run of improve: the action to take on a category that its log never showed.
     """
     check(Seed, seed, "seed")
     folder = RunFolder.open(run)
+    if folder.from_log:
+        from dyna_cpm.offline.ensemble import Ensemble
+        from dyna_cpm.offline.playing import EnsemblePolicy
+
+        return EnsemblePolicy(Ensemble.load(folder), seed, fallback)
     seeds = folder.read_experiment().seeds
     if index not in range(seeds):
         raise UserError(f"index is {index!r}; {run} holds the agents 0 to {seeds - 1}.")
 
-    from dyna_cpm.policy import Policy
+    from dyna_cpm.policy import AgentPolicy
     from dyna_cpm.training.checkpoint import load_agent, select
 
     architecture, weights = load_agent(folder.checkpoint)
-    return Policy(architecture, select(weights, index), seed)
+    return AgentPolicy(architecture, select(weights, index), seed)

@@ -36,9 +36,7 @@ def study(
     if name not in STUDIES:
         raise UserError(f"Unknown study '{name}'. {suggest(name, STUDIES)}")
     request = Request.read(config, steps=steps, discount=discount, seed=seed, seeds=seeds)
-    for key in FIXED:
-        if key in request.changes:
-            raise UserError(f"{request.place(key)} is set by the study itself. Leave it out.")
+    request.refuse(FIXED, "is set by the study itself")
     folder = new_folder(out, f"study-{name}")
     module = importlib.import_module(f"dyna_cpm.studies.{name.replace('-', '_')}")
     return module.run(request, folder)

@@ -46,8 +46,13 @@ class Trial:
         check(EpisodeCount, episodes, "--episodes")
         folder = RunFolder.open(run)
         experiment = folder.read_experiment()
+        if folder.from_log and env is None:
+            raise UserError(
+                f"{run} was learned from a log. Name an --env or a --log to test it on."
+            )
         entry = folder.read_env(experiment) if env is None else find_env(os.fspath(env))
-        Header.read(folder.checkpoint).check_fits(entry, f"The run {run}")
+        if not folder.from_log:
+            Header.read(folder.checkpoint).check_fits(entry, f"The run {run}")
         if (seeds or 0) > experiment.seeds:
             raise UserError(
                 f"--seeds is {seeds}, but {run} holds only {experiment.seeds}. Lower it."
@@ -56,23 +61,22 @@ class Trial:
         return cls(folder, experiment, entry, discount, seed, seeds or experiment.seeds, episodes)
 
     def perform(self, folder: Path, recorded: int = 1) -> tuple[Performance, "Episodes"]:
-        from dyna_cpm.evaluation.episodes import play
+        from dyna_cpm.evaluation.episodes import TrainedAgents, play
         from dyna_cpm.training.checkpoint import load_agent, select
         from dyna_cpm.training.devices import device_name, use_compilation_cache
 
         use_compilation_cache()
-        header = Header.read(self.run.checkpoint)
-        architecture, weights = load_agent(self.run.checkpoint)
-        weights = select(weights, slice(self.seeds))
-        played = play(
-            self.env.build(),
-            architecture,
-            weights,
-            self.discount,
-            self.seed,
-            self.episodes,
-            recorded,
-        )
+        header, promise = Header.read(self.run.checkpoint), None
+        if self.run.from_log:
+            from dyna_cpm.offline.ensemble import Ensemble
+            from dyna_cpm.offline.playing import EnsembleTeam
+
+            team = EnsembleTeam(Ensemble.load(self.run))
+            promise = team.ensemble.description.value
+        else:
+            architecture, weights = load_agent(self.run.checkpoint)
+            team = TrainedAgents(architecture, select(weights, slice(self.seeds)))
+        played = play(self.env.build(), team, self.discount, self.seed, self.episodes, recorded)
         share = header.updates / self.experiment.updates
         performance = Performance.of(
             played,
@@ -82,6 +86,7 @@ class Trial:
             header.env_steps,
             device_name(),
             self.experiment.discount,
+            promise,
             notes=[f"This run is unfinished: {share:.0%} of it is done."] if share < 1 else [],
         )
         return performance, played

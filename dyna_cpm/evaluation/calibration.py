@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from dyna_cpm.evaluation.estimates import Estimate
 
@@ -40,24 +40,32 @@ def judge(error: Estimate, returns: Float[np.ndarray, "..."]) -> tuple[Verdict, 
 
 
 def by_decile(
-    predicted: Float[np.ndarray, "N K"],
-    returns: Float[np.ndarray, "N K"],
-    alive: Bool[np.ndarray, "N K"],
+    predicted: Float[np.ndarray, "N"],
+    returns: Float[np.ndarray, "N"],
+    episode: Int[np.ndarray, "N"],
 ) -> list[Bin]:
-    """Mean return by decile of prediction. Equal predictions share a bin.
-
-    States of one episode share its luck, so the intervals count episodes, not states.
-    """
-    episode = np.nonzero(alive)[0]
-    predicted, returns = predicted[alive], returns[alive]
+    """Mean return by decile of prediction. Equal predictions share a bin."""
     edges = np.quantile(predicted, np.linspace(0, 1, BINS + 1)[1:-1], method="inverted_cdf")
     decile = np.searchsorted(edges, predicted)
-    bins = []
-    for inside in (decile == index for index in np.unique(decile)):
-        mean, states = returns[inside].mean(), int(inside.sum())
-        residuals = np.bincount(episode[inside], returns[inside] - mean)
-        episodes = len(np.unique(episode[inside]))
-        error = np.sqrt(np.sum(residuals**2) * episodes / max(episodes - 1, 1)) / states
-        realised = Estimate.around(mean, error, episodes)
-        bins.append(Bin(float(predicted[inside].mean()), realised, states))
-    return bins
+    return [
+        Bin(
+            float(predicted[rows].mean()),
+            clustered_mean(returns[rows], episode[rows]),
+            int(rows.sum()),
+        )
+        for rows in (decile == index for index in np.unique(decile))
+    ]
+
+
+def clustered_mean(values: Float[np.ndarray, "N"], episode: Int[np.ndarray, "N"]) -> Estimate:
+    """States of one episode share its luck, so the interval counts episodes and not states."""
+    mean, episodes = values.mean(dtype=float), np.count_nonzero(np.bincount(episode))
+    residuals = np.bincount(episode, values - mean)
+    error = np.sqrt(np.sum(residuals**2) * episodes / max(episodes - 1, 1)) / len(values)
+    return Estimate.around(mean, error, episodes)
+
+
+def mean_gap(bins: list[Bin]) -> float:
+    """The mean absolute gap between prediction and return."""
+    gaps = [abs(b.predicted - b.realised.mean) for b in bins]
+    return float(np.average(gaps, weights=[b.states for b in bins]))

@@ -2,12 +2,12 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from dyna_cpm.errors import NonFiniteError
 from dyna_cpm.experience.acting import advance, begin
@@ -36,10 +36,33 @@ class Episodes(NamedTuple):
     alive: Bool[np.ndarray, "seeds N K"]
 
 
+class Team(Protocol):
+    """Agents that each play many episodes side by side. Arrays have shape [seeds, episodes, ...]."""
+
+    def begin(self, env: Environment, width: int, seed: int, wave: int) -> tuple:
+        """The players, whose last entry says which episodes are still running."""
+        ...
+
+    def segment(self, env: Environment, players: tuple) -> tuple[tuple, tuple]:
+        """The players SEGMENT steps later, and each step's value, reward and whether it counted."""
+        ...
+
+
+class TrainedAgents(NamedTuple):
+    architecture: Architecture
+    weights: Weights
+
+    def begin(self, env: Environment, width: int, seed: int, wave: int) -> tuple:
+        seeds = seed + np.arange(len(self.weights.units.value_mean), dtype=np.int32)
+        return begin_episodes(env, self.architecture, width, seeds, wave)
+
+    def segment(self, env: Environment, players: tuple) -> tuple[tuple, tuple]:
+        return _segment(env, self.architecture, self.weights, players)
+
+
 def play(
     env: Environment,
-    architecture: Architecture,
-    weights: Weights,
+    team: Team,
     discount: float,
     seed: int,
     episodes: int | None = None,
@@ -49,9 +72,11 @@ def play(
 
     The score stops at the time limit. Returns go on past it, until the discount ends them.
     """
-    seeds = seed + np.arange(len(weights.units.value_mean), dtype=np.int32)
     width = min(episodes or MAX_EPISODES, 256 if env.spec.is_grid else 1024)
-    play_wave = partial(_wave, env, architecture, weights, discount, seeds, width, recorded)
+
+    def play_wave(wave: int) -> tuple[Episodes, int]:
+        return _wave(env, team, team.begin(env, width, seed, wave), discount, recorded)
+
     first, steps = play_wave(0)
     if episodes is None:
         budget = STEP_BUDGET // (10 if env.spec.is_grid else 1)
@@ -71,25 +96,17 @@ def play(
 
 
 def _wave(
-    env: Environment,
-    architecture: Architecture,
-    weights: Weights,
-    discount: float,
-    seeds: Int[np.ndarray, "seeds"],
-    width: int,
-    recorded: int,
-    wave: int,
+    env: Environment, team: Team, players: tuple, discount: float, recorded: int
 ) -> tuple[Episodes, int]:
-    """`width` episodes of each agent side by side, and how many steps that took."""
+    """The episodes that `players` have begun, and how many steps they took."""
     fades = (
         math.log(NEGLIGIBLE_WEIGHT) / math.log(max(discount, 1e-9)) if discount < 1 else math.inf
     )
     horizon = max(env.spec.time_limit, recorded + min(fades, MAX_TAIL))
-    players = _begin(env, architecture, width, seeds, wave)
-    score, tail = np.zeros((2, len(seeds), width))
+    score, tail = np.zeros((2, *players[-1].shape))
     kept, steps, running = [], 0, np.ones(score.shape, bool)
     while steps < horizon and running.any():
-        players, segment = _segment(env, architecture, weights, players)
+        players, segment = team.segment(env, players)
         (value, reward, alive), running = jax.device_get((segment, players[-1]))
         t, reward = steps + np.arange(SEGMENT), reward.astype(float)
         score += reward @ (t < env.spec.time_limit)
@@ -104,7 +121,7 @@ def _wave(
 
 
 @partial(jax.jit, static_argnums=(1, 2))
-def _begin(
+def begin_episodes(
     env: Environment, architecture: Architecture, width: int, seeds: Array, wave: Array
 ) -> tuple:
     def one_player(key: Array) -> tuple:

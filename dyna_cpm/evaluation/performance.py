@@ -43,14 +43,20 @@ class Performance(Summary):
         env_steps: int,
         device: str,
         own_discount: float,
+        promise: Estimate | None,
         notes: list[str],
     ) -> "Performance":
-        real, predicted = played.returns[..., 0], played.predicted[..., 0]
+        """`promise` is the value that the run reports, where that is not the agent's prediction."""
+        real = played.returns[..., 0]
+        predicted = (
+            played.predicted[..., 0] if promise is None else np.full_like(real, promise.mean)
+        )
         samples = {"score": played.score, "real_value": real}
         if discount == own_discount:
             samples |= {"predicted_value": predicted, "error": predicted - real}
         estimates = {name: Estimate.over_runs(values) for name, values in samples.items()}
         if "error" in estimates:
+            estimates["predicted_value"] = promise or estimates["predicted_value"]
             verdict, sentence = judge(estimates["error"], real)
         else:
             verdict, sentence = None, f"The agent predicts values at discount {own_discount} only."

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jinja2
@@ -17,7 +18,18 @@ class Exhibit(NamedTuple):
     caption: str
 
 
-def publish(summary: Summary, title: str, exhibits: list[Exhibit]) -> None:
+class Listing(NamedTuple):
+    """A table. Users' text goes here, where it is escaped, and not into figures."""
+
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def publish(
+    summary: Summary, title: str, exhibits: list[Exhibit], listings: Sequence[Listing] = ()
+) -> None:
     images = []
     for exhibit in exhibits:
         png = io.BytesIO()
@@ -27,6 +39,8 @@ def publish(summary: Summary, title: str, exhibits: list[Exhibit]) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or "", "."), autoescape=True
     )
-    page = templates.get_template("report.html").render(title=title, summary=summary, images=images)
+    page = templates.get_template("report.html").render(
+        title=title, summary=summary, images=images, listings=listings
+    )
     write_atomically(summary.folder / "report.html", page.encode(errors="replace"))
     summary.write()

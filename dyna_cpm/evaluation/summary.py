@@ -32,7 +32,8 @@ class Summary:
         rows = self.rows()
         width = max(len(name) for name, _ in rows)
         table = [f"{name:<{width}}  {text}" for name, text in rows]
-        return "\n".join([*self.notes, *table, f"Saved in {self.folder}"])
+        assumed = [f"Assumes: {sentence}" for sentence in getattr(self, "assumptions", [])]
+        return "\n".join([*self.notes, *table, *assumed, f"Saved in {self.folder}"])
 
 
 def _rows(record: Any, prefix: str) -> Iterator[tuple[str, str]]:

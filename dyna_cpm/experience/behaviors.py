@@ -5,8 +5,10 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from dyna_cpm.envs.mdp import TableBehavior
 from dyna_cpm.interfaces import Memory, Percept
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.settings import ActingSettings
@@ -53,6 +55,10 @@ class FixedIntent:
 
     intent: Float[Array, "*states A"]
     epsilon: Float[Array, ""]
+
+    @classmethod
+    def from_table(cls, table: TableBehavior) -> "FixedIntent":
+        return cls(*jax.device_put((table.intent.astype(np.float32), np.float32(table.epsilon))))
 
     def blank_memory(self) -> Memory:
         return ()

@@ -28,6 +28,7 @@ class Roots(NamedTuple):
     values: Float[Array, "T"]
     decisions: Decision
     acted: Bool[Array, "T"]
+    support: Bool[Array, "T A"] | None
 
 
 class Branch(NamedTuple):
@@ -45,21 +46,24 @@ def dyna_losses(
     agent: Agent, roots: Roots, discount: float, settings: SimulationSettings, key: PRNGKeyArray
 ) -> tuple[Terms, Float[Array, "T"]]:
     """Simulates from every root. Returns the losses and the value targets of the roots."""
-    states, logits, values, decisions, acted = roots
+    states, logits, values, decisions, acted, support = roots
     units, (root_key, simulation_key) = agent.weights.units, jax.random.split(key)
-    actions, weight = _root_actions(stop_gradient(jax.nn.softmax(logits)), settings, root_key)
+    options = jnp.ones(logits.shape) if support is None else support.astype(logits.dtype)
+    policy = stop_gradient(jax.nn.softmax(logits))
+    actions, weight = _root_actions(policy, options, settings, root_key)
     draws = jax.random.uniform(simulation_key, (*actions.shape, settings.depth, 2))
     branch_from = jax.vmap(partial(_branch, agent, discount, settings), (None, None, 0, 0))
     branch = jax.vmap(branch_from)(states, decisions.epsilon, actions, draws)
 
     # The model knows nothing of an action that the behavior never takes: make it the worst.
-    tried = pick(decisions.probabilities[:, None], actions) > 0
+    tried = pick((decisions.probabilities if support is None else options)[:, None], actions) > 0
     worst = jnp.min(jnp.where(tried, branch.root_return, stop_gradient(values)[:, None]), -1)
     returns = jnp.where(tried, branch.root_return, worst[:, None] - units.value)
 
     target = jnp.sum(weight * returns, axis=-1)
     baseline = target if settings.expectations else values
-    advantage = normalize(returns - baseline[:, None], acted[:, None], units.reward)
+    counted = acted[:, None] * pick(options[:, None], actions)
+    advantage = normalize(returns - baseline[:, None], counted, units.reward)
     # The gradient of an action that the policy has written off is nil, however good it proves.
     weight += settings.revival * settings.expectations * (advantage > 0)
     log_policy = pick(jax.nn.log_softmax(logits)[:, None], actions)
@@ -156,14 +160,18 @@ def _simulation_logits(
 
 
 def _root_actions(
-    policy: Float[Array, "T A"], settings: SimulationSettings, key: PRNGKeyArray
+    policy: Float[Array, "T A"],
+    options: Float[Array, "T A"],
+    settings: SimulationSettings,
+    key: PRNGKeyArray,
 ) -> tuple[Int[Array, "T K"], Float[Array, "T K"]]:
     """Actions to simulate from each root, and weights that turn them into a mean under `policy`."""
     roots, num_actions = policy.shape
     if settings.expectations and num_actions <= settings.root_actions:
         return jnp.broadcast_to(jnp.arange(num_actions), policy.shape), policy
     count = settings.root_actions if settings.expectations else 1
-    proposal = (policy + 1 / num_actions) / 2 if settings.expectations else policy
+    uniform = options / jnp.maximum(options.sum(-1, keepdims=True), 1)
+    proposal = (policy + uniform) / 2 if settings.expectations else policy
     # Evenly spaced draws, so that the policy's favourite is never missed.
     draws = (jnp.arange(count) + jax.random.uniform(key, (roots, 1))) / count
     actions = jax.vmap(choose, (None, 1), 1)(proposal, draws)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dyna_cpm.interfaces import Step
 from dyna_cpm.learning.batch import WINDOWS, Terms, batch_mean, entropy
-from dyna_cpm.learning.dyna import Roots, dyna_losses
+from dyna_cpm.learning.dyna import NEVER_LOGIT, Roots, dyna_losses
 from dyna_cpm.learning.model import model_losses
 from dyna_cpm.learning.real import real_losses
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
@@ -78,6 +78,8 @@ class Learner:
     ) -> tuple[Terms, Float[Array, "T"]]:
         states, _ = agent.unroll(window.memory, window.percept)
         logits, values = agent.policy(states), agent.value(states)
+        if window.support is not None:
+            logits = jnp.where(window.support, logits, NEVER_LOGIT)
         terms = {"entropy": batch_mean(entropy(logits), window.acted)}
         targets = jax.lax.stop_gradient(values)
         if self.loss.real:
@@ -88,7 +90,7 @@ class Learner:
         if not self.simulation.depth:
             return terms, targets[:-1]
         terms |= model_losses(agent, window, states[:-1], targets, self.simulation, keys[0])
-        roots = Roots(states, logits, values, window.decision, window.acted)
+        roots = Roots(states, logits, values, window.decision, window.acted, window.support)
         roots = jax.tree.map(lambda x: x[:-1], roots)
         simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])
         return terms | simulated, targets[:-1] if self.loss.real else root_targets

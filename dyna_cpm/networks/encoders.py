@@ -2,6 +2,7 @@
 
 import haiku as hk
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from dyna_cpm.interfaces import Observation
@@ -25,8 +26,19 @@ class Encoder(hk.Module):
             x = linear(_patches(observation), self._settings.channels, "convolution")
             x = activate(x.reshape(-1))
         else:
-            x = activate(linear(observation.reshape(-1).astype(jnp.float32), width, "input"))
+            x = activate(self._vector(observation.reshape(-1).astype(jnp.float32)))
         return activate(linear(x, width, "output"))
+
+    @hk.transparent
+    def _vector(self, vector: Float[Array, "D"]) -> Float[Array, "F"]:
+        width, counts = self._settings.width, self._spec.categories
+        codes, numbers = jnp.split(vector, [len(counts)])
+        # A constant input, or normalisation would take away the vector's length.
+        x = linear(jnp.append(numbers, 1.0), width, "input")
+        if counts:
+            rows = codes.astype(jnp.int32) + np.cumsum([0, *counts[:-1]])
+            x += embed(rows, sum(counts), width, "categories").mean(0)
+        return x
 
 
 def _patches(grid: Observation) -> Float[Array, "rows columns patch"]:

@@ -1,7 +1,7 @@
 """Resolves an experiment: defaults, then the preset, then a config file, then flags."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,14 +25,17 @@ class Request:
     file: Changes
     file_name: str
     flags: Changes
+    kind: type[Experiment]
 
     @classmethod
-    def read(cls, config: Config, **flags: Any) -> "Request":
+    def read(
+        cls, config: Config, kind: type[Experiment] = Experiment, /, **flags: Any
+    ) -> "Request":
         given = {name: value for name, value in flags.items() if value is not None}
         if config is None or isinstance(config, Mapping):
-            request = cls(config or {}, "config", given)
+            request = cls(config or {}, "config", given, kind)
         else:
-            request = cls(_read_toml(Path(config).expanduser()), str(config), given)
+            request = cls(_read_toml(Path(config).expanduser()), str(config), given, kind)
         request.over({"env": ""})
         return request
 
@@ -43,7 +46,7 @@ class Request:
     def over(self, *below: Changes) -> Experiment:
         """The checked experiment that results from laying this request over `below`."""
         try:
-            return Experiment.model_validate(merge(*below, self.changes))
+            return self.kind.model_validate(merge(*below, self.changes))
         except ValidationError as error:
             raise UserError(self._explain(error.errors()[0])) from None
 
@@ -63,6 +66,12 @@ class Request:
             )
         return experiment.model_copy(update={"env": env.name})
 
+    def refuse(self, keys: Iterable[str], reason: str) -> None:
+        """For settings that would have no effect."""
+        for key in keys:
+            if key in self.changes:
+                raise UserError(f"{self.place(key)} {reason}. Leave it out.")
+
     def place(self, key: str) -> str:
         return f"--{key}" if key in self.flags else f"{self.file_name}: {key}"
 
@@ -73,11 +82,11 @@ class Request:
             return f"{place} must be a table, such as [{last}]."
         if error["type"] != "extra_forbidden":
             return f"{place} is {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."
-        known = dict(flatten(Experiment(env="").model_dump()))
+        known = dict(flatten(self.kind(env="").model_dump()))
         name = next(
             (key for key in known if key.rpartition(".")[2] == last), ".".join(error["loc"])
         )
-        return f"{place} is not a setting. {suggest(name, [*known, *Experiment.model_fields])}"
+        return f"{place} is not a setting. {suggest(name, [*known, *self.kind.model_fields])}"
 
 
 def flatten(table: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,7 @@
 """The one training loop: draw a batch, then learn. It runs on the device for all seeds."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +16,6 @@ from dyna_cpm.experience.sources import Metrics, Source
 from dyna_cpm.learning.learner import Learner, LearnerState
 from dyna_cpm.networks.agent import Agent, Architecture
 from dyna_cpm.settings import Experiment
-
-SEEDS = "seeds"
 
 
 class TrainState(NamedTuple):
@@ -47,78 +45,32 @@ class Loop:
         )
 
     def init(self) -> TrainState:
-        return self._compiled_init(self.source, self._seeds)
+        return compiled_init(self._learner, self.source_axis, self.source, self._seeds)
 
     def state_shapes(self) -> TrainState:
-        return jax.eval_shape(self._compiled_init, self.source, self._seeds)
+        return jax.eval_shape(self.init)
 
     def run(
         self, state: TrainState, start: int, stop: int
     ) -> tuple[TrainState, dict[str, Float[np.ndarray, "seeds"]]]:
         """Performs updates `start` to `stop`, consuming `state`. Returns the summed metrics."""
-        counts = np.array([start, stop, self.experiment.updates], np.int32)
-        state, sums, finite_for = self._compiled_chunk(state, self.source, self._seeds, counts)
+        state, sums, finite_for = compiled_chunk(*self.arguments(state, start, stop))
         self._check(jax.device_get(finite_for), start, stop)
         return state, jax.device_get(sums)
+
+    def arguments(self, state: TrainState, start: int, stop: int) -> tuple:
+        """What `compiled_chunk` takes."""
+        counts = np.array([start, stop, self.experiment.updates], np.int32)
+        return self._learner, self.source_axis, state, self.source, self._seeds, counts
 
     @property
     def _seeds(self) -> Int[np.ndarray, "seeds"]:
         return self.experiment.seed + np.arange(self.experiment.seeds, dtype=np.int32)
 
-    @cached_property
+    @property
     def _learner(self) -> Learner:
         e = self.experiment
         return Learner(self.architecture, e.discount, e.simulation, e.loss, e.optimizer)
-
-    @cached_property
-    def _compiled_init(self) -> jax.stages.Wrapped:
-        return jax.jit(jax.vmap(self._init, (self.source_axis, 0), axis_name=SEEDS))
-
-    @cached_property
-    def _compiled_chunk(self) -> jax.stages.Wrapped:
-        return jax.jit(jax.vmap(self._chunk, (0, self.source_axis, 0, None)), donate_argnums=0)
-
-    def _init(self, source: Source, seed: Int[Array, ""]) -> TrainState:
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 0))
-        learner = self._learner.init(keys[0])
-        agent = Agent(self.architecture, learner.weights)
-        return TrainState(learner, source.init(agent, jax.lax.axis_index(SEEDS), keys[1]))
-
-    def _update(
-        self,
-        source: Source,
-        key: PRNGKeyArray,
-        total: Int[Array, ""],
-        count: Int[Array, ""],
-        state: TrainState,
-    ) -> tuple[TrainState, Metrics]:
-        draw_key, learn_key = jax.random.split(jax.random.fold_in(key, count + 1))
-        agent, progress = Agent(self.architecture, state.learner.weights), count / total
-        experience, windows, metrics = source.draw(
-            state.experience, agent, count, progress, draw_key
-        )
-        learner, terms = self._learner.update(state.learner, windows, count, progress, learn_key)
-        return TrainState(learner, experience), metrics | {f"loss/{k}": v for k, v in terms.items()}
-
-    def _chunk(
-        self, state: TrainState, source: Source, seed: Int[Array, ""], counts: Int[Array, "3"]
-    ) -> tuple[TrainState, dict[str, Array], dict[str, Array]]:
-        start, stop, total = counts
-        # Wrapped in jit so that finding its output's shape and running it share one trace.
-        update = jax.jit(partial(self._update, source, jax.random.key(seed), total))
-
-        _, shapes = jax.eval_shape(update, start, state)
-        zeros, unravel = ravel_pytree({name: np.float32(0) for name in shapes})
-
-        def body(count: Array, carry: tuple) -> tuple:
-            state, sums, finite_for = carry
-            state, metrics = update(count, state)
-            sums += ravel_pytree(metrics)[0]
-            return state, sums, finite_for + jnp.isfinite(sums)
-
-        state, sums, finite_for = jax.lax.fori_loop(start, stop, body, (state, zeros, zeros))
-        finite = jnp.isfinite(ravel_pytree(state.learner.weights)[0]).all()
-        return state, unravel(sums), unravel(finite_for) | {"weights": stop - start - ~finite}
 
     def _check(
         self, finite_for: dict[str, Float[np.ndarray, "seeds"]], start: int, stop: int
@@ -141,3 +93,63 @@ class Loop:
         raise NonFiniteError(
             f"{what} at update {update + 1}{steps if 'reward' in finite_for else ''}, seed {seed}."
         )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def compiled_init(
+    learner: Learner, source_axis: int | None, source: Source, seeds: Int[Array, "seeds"]
+) -> TrainState:
+    def one_seed(source: Source, seed: Array, index: Array) -> TrainState:
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 0))
+        state = learner.init(keys[0])
+        return TrainState(
+            state, source.init(Agent(learner.architecture, state.weights), index, keys[1])
+        )
+
+    return jax.vmap(one_seed, (source_axis, 0, 0))(source, seeds, jnp.arange(len(seeds)))
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+def compiled_chunk(
+    learner: Learner,
+    source_axis: int | None,
+    state: TrainState,
+    source: Source,
+    seeds: Int[Array, "seeds"],
+    counts: Int[Array, "3"],
+) -> tuple[TrainState, Metrics, Metrics]:
+    """The new state, the metrics' sums, and for how many updates each sum stayed finite."""
+    start, stop, total = counts
+
+    def one_seed(state: TrainState, source: Source, seed: Array) -> tuple:
+        # Wrapped in jit so that finding its output's shape and running it share one trace.
+        update = jax.jit(partial(_update, learner, source, jax.random.key(seed), total))
+        _, shapes = jax.eval_shape(update, start, state)
+        zeros, unravel = ravel_pytree({name: np.float32(0) for name in shapes})
+
+        def body(count: Array, carry: tuple) -> tuple:
+            state, sums, finite_for = carry
+            state, metrics = update(count, state)
+            sums += ravel_pytree(metrics)[0]
+            return state, sums, finite_for + jnp.isfinite(sums)
+
+        state, sums, finite_for = jax.lax.fori_loop(start, stop, body, (state, zeros, zeros))
+        finite = jnp.isfinite(ravel_pytree(state.learner.weights)[0]).all()
+        return state, unravel(sums), unravel(finite_for) | {"weights": stop - start - ~finite}
+
+    return jax.vmap(one_seed, (0, source_axis, 0))(state, source, seeds)
+
+
+def _update(
+    learner: Learner,
+    source: Source,
+    key: PRNGKeyArray,
+    total: Int[Array, ""],
+    count: Int[Array, ""],
+    state: TrainState,
+) -> tuple[TrainState, Metrics]:
+    draw_key, learn_key = jax.random.split(jax.random.fold_in(key, count + 1))
+    agent, progress = Agent(learner.architecture, state.learner.weights), count / total
+    experience, windows, metrics = source.draw(state.experience, agent, count, progress, draw_key)
+    learned, terms = learner.update(state.learner, windows, count, progress, learn_key)
+    return TrainState(learned, experience), metrics | {f"loss/{k}": v for k, v in terms.items()}

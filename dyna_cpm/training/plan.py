@@ -63,9 +63,14 @@ def find_behavior(
             f"--behavior '{name}' is neither a behavior of {env.name} nor a run's folder. "
             + suggest(name, names)
         )
-    checkpoint = RunFolder.open(name).checkpoint
-    Header.read(checkpoint).check_fits(env, f"--behavior {name}")
-    return checkpoint
+    run = RunFolder.open(name)
+    if run.from_log:
+        raise UserError(
+            f"--behavior {name} was written by improve, and a behavior must come from train. "
+            "To act with it, use load_policy."
+        )
+    Header.read(run.checkpoint).check_fits(env, f"--behavior {name}")
+    return run.checkpoint
 
 
 def check_bounded(env: EnvEntry, discount: float) -> None:
@@ -85,10 +90,16 @@ def _run_to_resume(out: PathLike | None, env: EnvEntry | None) -> RunFolder | No
     """The run in `out`, or without `out` the newest run of `env` under runs/."""
     if out is not None:
         run = RunFolder(Path(out).expanduser())
+        if run.config.is_file() and run.from_log:
+            raise UserError(
+                f"{out} was written by improve, which does not resume. Choose another --out."
+            )
         return run if run.config.is_file() else None
     for config in sorted(RUNS.glob("*/config.json"), key=lambda p: p.stat().st_mtime, reverse=True):
         run = RunFolder(config.parent)
-        if run.metrics.is_file() and (env is None or run.read_experiment().env == env.name):
+        if not run.metrics.is_file() or run.from_log:
+            continue
+        if env is None or run.read_experiment().env == env.name:
             return run
     return None
 

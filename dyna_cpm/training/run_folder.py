@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from dyna_cpm.envs.catalog import EnvEntry, find_env
 from dyna_cpm.errors import UserError
-from dyna_cpm.settings import BackdoorKind, Experiment, NetworkSettings
+from dyna_cpm.settings import BackdoorKind, Experiment, LogExperiment, NetworkSettings
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.storage import PathLike, check_version, write_atomically, write_json
 
@@ -61,7 +61,11 @@ class RunFolder:
         folder = cls(Path(run).expanduser())
         if not folder.config.is_file():
             raise UserError(
-                f"'{run}' is not a run: it has no config.json. Name a folder that train wrote."
+                f"'{run}' is not a run: it has no config.json. Name a folder that train or improve wrote."
+            )
+        if folder.from_log and not folder.log_description.is_file():
+            raise UserError(
+                f"The run '{run}' was stopped before it had a policy. Run improve again."
             )
         if not folder.checkpoint.is_file():
             raise UserError(f"The run '{run}' has no checkpoint. Train it with --resume.")
@@ -87,6 +91,18 @@ class RunFolder:
     def behavior_copy(self) -> Path:
         return self.path / "behavior.safetensors"
 
+    @property
+    def log_description(self) -> Path:
+        return self.path / "log.json"
+
+    @property
+    def guard(self) -> Path:
+        return self.path / "guard.safetensors"
+
+    @property
+    def from_log(self) -> bool:
+        return isinstance(self.read_experiment(), LogExperiment)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps a second writer out. The system frees the lock if this process dies."""
@@ -107,7 +123,7 @@ class RunFolder:
         try:
             content = dict(json.loads(self.config.read_bytes()))
             check_version(self.config, content.pop("format_version"))
-            return Experiment.model_validate(content)
+            return (LogExperiment if "log" in content else Experiment).model_validate(content)
         except UserError:
             raise
         except (ValueError, TypeError, KeyError) as error:

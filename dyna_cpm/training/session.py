@@ -42,8 +42,7 @@ def build_behavior(source: BehaviorSource, experiment: Experiment) -> Behavior:
         epsilon = DEFAULT_EPSILON if experiment.epsilon is None else experiment.epsilon
         first_seed = checkpoint.select(weights, 0)
         return OtherAgent(architecture, first_seed, jax.device_put(np.float32(epsilon)))
-    intent, epsilon = source.intent.astype(np.float32), np.float32(source.epsilon)
-    return FixedIntent(jax.device_put(intent), jax.device_put(epsilon))
+    return FixedIntent.from_table(source)
 
 
 def progress_bars() -> Progress:

@@ -17,7 +17,7 @@ def test_several_agents_are_compared_over_seeds_and_not_over_episodes():
 
 def test_states_of_one_episode_count_once():
     luck = np.random.default_rng(0).normal(size=(100, 1))
-    (only,) = by_decile(np.zeros((100, 50)), np.repeat(luck, 50, 1), np.ones((100, 50), bool))
+    (only,) = by_decile(np.zeros(5000), np.repeat(luck, 50), np.arange(5000) // 50)
     assert only.realised.high == pytest.approx(Estimate.of(luck[:, 0]).high)
 
 

@@ -13,12 +13,13 @@ from dyna_cpm.envs.layered import layered_mdp
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.envs.mdp_file import read_mdp
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.evaluation.episodes import play
+from dyna_cpm.evaluation.episodes import TrainedAgents, play
 from dyna_cpm.evaluation.exact import exact_values
 from dyna_cpm.presets import FULL_STATE, merge
 from dyna_cpm.studies.learners import compare
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
 from dyna_cpm.training.experiment import Request
+from dyna_cpm.training.loop import compiled_chunk
 
 
 def off_policy(name, mdps, **changes):
@@ -82,7 +83,9 @@ def test_a_time_limit_is_not_an_ending():
 def test_the_lstm_recalls_a_cue_at_any_scale_of_reward(prize):
     env = Cue(np.float32(prize))
     loop = online_loop(env, {"discount": 1.0, "replay": {"window_length": 6}})
-    played = play(env, loop.architecture, trained(loop).learner.weights, 1.0, 0, episodes=500)
+    played = play(
+        env, TrainedAgents(loop.architecture, trained(loop).learner.weights), 1.0, 0, episodes=500
+    )
     assert played.score.mean() / prize > 0.97
     assert played.predicted.mean() / prize == pytest.approx(1, abs=0.05)
 
@@ -90,8 +93,8 @@ def test_the_lstm_recalls_a_cue_at_any_scale_of_reward(prize):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_loop_lowers_for_accelerators(platform):
     loop = online_loop(Cue())
-    arguments = loop.state_shapes(), loop.source, np.zeros(1, np.int32), np.zeros(3, np.int32)
-    text = loop._compiled_chunk.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+    traced = compiled_chunk.trace(*loop.arguments(loop.state_shapes(), 0, 1))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in text
     assert "callback" not in text
 

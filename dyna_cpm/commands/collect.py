@@ -1,0 +1,72 @@
+"""`collect`: write a log of a behavior, with its intended actions and probabilities."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from dyna_cpm.envs.catalog import find_env
+from dyna_cpm.errors import UserError, check
+from dyna_cpm.storage import PathLike
+from dyna_cpm.training.experiment import Request
+from dyna_cpm.training.plan import find_behavior
+
+EpisodeCount = Annotated[int, Field(ge=1, le=10_000_000)]
+
+
+@dataclass(frozen=True)
+class Collection:
+    log: Path
+    episodes: int
+    env_steps: int
+
+    def __str__(self) -> str:
+        return f"Wrote {self.episodes:,} episodes, {self.env_steps:,} decisions, to {self.log}"
+
+
+def collect(
+    env: PathLike,
+    *,
+    episodes: int,
+    out: PathLike,
+    behavior: PathLike | None = None,
+    epsilon: float | None = None,
+    discount: float | None = None,
+    seed: int = 0,
+) -> Collection:
+    """Write a log of a behavior, with its intended actions and probabilities.
+
+    Args:
+        env: A built-in name, an MDP file, gymnasium:ID or minatar:GAME.
+        episodes: How many to play.
+        out: The file to write: .csv, .parquet or .npz.
+        behavior: default, uniform, optimal or a run of train. Default: the MDP's own, else uniform.
+        epsilon: That behavior's chance of acting uniformly. Default: its own, else 0.1.
+        discount: The one for which the behavior 'optimal' is optimal.
+        seed: Seeds the episodes.
+    """
+    from dyna_cpm.logs.writer import SUFFIXES, write_log
+
+    check(EpisodeCount, episodes, "--episodes")
+    request = Request.read(None, epsilon=epsilon, discount=discount, seed=seed)
+    entry, path = find_env(os.fspath(env)), Path(out).expanduser()
+    suffixes = SUFFIXES if entry.mdp else SUFFIXES[1:]
+    if path.suffix.lower() not in suffixes:
+        raise UserError(f"--out {out} must end in {' or '.join(suffixes)} for {entry.name}.")
+    if path.exists():
+        raise UserError(f"--out {out} already exists and is never overwritten. Choose another.")
+    own = "default" if entry.mdp and entry.mdp.behavior else "uniform"
+    name = own if behavior is None else os.fspath(behavior)
+    experiment = request.resolve(entry, {"behavior": name})
+    source = find_behavior(entry, name, epsilon, experiment.discount)
+
+    from dyna_cpm.offline.collecting import log_columns
+    from dyna_cpm.training.devices import use_compilation_cache
+    from dyna_cpm.training.session import build_behavior
+
+    use_compilation_cache()
+    columns, acted = log_columns(entry.build(), build_behavior(source, experiment), episodes, seed)
+    write_log(path, columns, acted)
+    return Collection(path, episodes, int(acted.sum()))

@@ -1,0 +1,100 @@
+"""A policy put to the test on a log: the step that `evaluate` and `calibrate` share."""
+
+import importlib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dyna_cpm.envs.catalog import DEFAULT_DISCOUNT
+from dyna_cpm.errors import UserError, check
+from dyna_cpm.logs.layout import Layout
+from dyna_cpm.settings import Fraction, Seeds
+from dyna_cpm.storage import PathLike
+from dyna_cpm.training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from dyna_cpm.logs.log import Log
+    from dyna_cpm.offline.candidates import Candidate
+
+
+def read_for_values(path: PathLike, layout: Layout, discount: float) -> "Log":
+    """A log from which a value at this discount can be estimated."""
+    from dyna_cpm.logs.reader import read_log
+
+    log = read_log(path, layout)
+    if len(log.starts) < 2:
+        raise UserError(f"{path}: an interval needs two episodes or more. Split this one.")
+    if discount == 1 and not log.ended.any():
+        raise UserError(
+            f"{path}: no episode ends, so at discount 1 values have no bound. "
+            "Mark endings in 'terminated', or give a --discount below 1."
+        )
+    return log
+
+
+@dataclass(frozen=True)
+class LogTrial:
+    policy: Any
+    """A RunFolder, or the user's own policy."""
+    name: str
+    log: "Log"
+    discount: float
+    own_discount: float | None
+    seeds: int | None
+
+    @classmethod
+    def check(
+        cls, policy: Any, log: PathLike, layout: Layout, discount: float | None, seeds: int | None
+    ) -> "LogTrial":
+        check(Fraction, discount, "--discount")
+        check(Seeds, seeds, "--seeds")
+        is_named = isinstance(policy, str | os.PathLike)
+        name = os.fspath(policy) if is_named else getattr(policy, "__name__", type(policy).__name__)
+        own_discount = None
+        if is_named and re.fullmatch(r"[\w.]+:\w+", name) and not Path(name).exists():
+            policy = _import(name)
+        elif is_named:
+            policy = RunFolder.open(name)
+            own_discount = policy.read_experiment().discount
+        if discount is None:
+            discount = DEFAULT_DISCOUNT if own_discount is None else own_discount
+        return cls(
+            policy, name, read_for_values(log, layout, discount), discount, own_discount, seeds
+        )
+
+    def candidate(self) -> "Candidate":
+        from dyna_cpm.offline import candidates
+        from dyna_cpm.offline.ensemble import Ensemble
+        from dyna_cpm.training.checkpoint import load_agent, select
+        from dyna_cpm.training.devices import use_compilation_cache
+
+        use_compilation_cache()
+        if not isinstance(self.policy, RunFolder):
+            return candidates.from_users_policy(self.policy, self.name, self.log)
+        if self.policy.from_log:
+            return candidates.from_ensemble(Ensemble.load(self.policy), self.log)
+        architecture, weights = load_agent(self.policy.checkpoint)
+        return candidates.from_agents(architecture, select(weights, slice(self.seeds)), self.log)
+
+
+def refuse_flags(reason: str, **flags: object) -> None:
+    for name, value in flags.items():
+        if value is not None:
+            raise UserError(f"--{name} {reason}. Leave it out.")
+
+
+def _import(name: str) -> Any:
+    """What the user named on the command line, looked for in the working directory first."""
+    module, _, attribute = name.partition(":")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+        return found() if isinstance(found, type) else found
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise UserError(f"Cannot load the policy {name} ({cause}). Check its name.") from error
+    finally:
+        sys.path.remove(str(Path.cwd()))

@@ -1,0 +1,1 @@
+"""Users' logs: reading, checking and writing them. Nothing here needs JAX."""

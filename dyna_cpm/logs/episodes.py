@@ -1,0 +1,80 @@
+"""Puts a table's rows in order, and finds where episodes begin and end."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from dyna_cpm.errors import UserError
+from dyna_cpm.logs.layout import Roles
+from dyna_cpm.logs.table import Mask, Table
+
+MAX_EPISODE_LENGTH = 1_000_000
+
+
+class Ordered(NamedTuple):
+    table: Table
+    first: Mask
+    ended: Mask
+    notes: list[str]
+
+
+def order_rows(table: Table, roles: Roles) -> Ordered:
+    """The order depends on the rows' content alone, unless a missing `step` leaves it to the file."""
+    episode, step, terminated = map(roles.single.get, ["episode", "step", "terminated"])
+    every = np.ones(len(table.rows), bool)
+    if episode is None:
+        for column in [terminated] if terminated else []:
+            mend = "with no episode column each row is a whole episode. Use --columns episode=NAME."
+            table.fail(~table.truths(column, every), column, mend)
+        if step and table.text(step).n_unique() > 1 and not terminated:
+            raise UserError(
+                f"there is a '{step}' column but no episode. Use --columns episode=NAME."
+            )
+        return Ordered(table, every, every, [])
+
+    table.fail(~table.present(episode), episode, "every row needs its episode.")
+    label = table.text(episode)
+    place = _steps(table, step) if step else pl.Series(table.rows)
+    keys = pl.DataFrame({"length": label.str.len_bytes(), "label": label, "place": place})
+    order = keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
+    table, label, gaps = (
+        table.take(order),
+        label[order],
+        np.diff(place.to_numpy()[order], prepend=0),
+    )
+    first = label.ne_missing(label.shift()).to_numpy()
+    if (longest := np.diff(np.flatnonzero(first), append=len(first)).max()) > MAX_EPISODE_LENGTH:
+        raise UserError(
+            f"an episode of {longest:,} rows is over the limit of {MAX_EPISODE_LENGTH:,}. Split it."
+        )
+
+    notes = []
+    if step:
+        table.fail(~first & (gaps == 0), step, "its episode has that step twice. Remove one row.")
+        if (skips := np.sum(~first & (gaps != 1))) and 2 * skips < np.sum(~first):
+            notes.append(
+                f"In {skips} places the steps skip a number; no decision is missing there."
+            )
+    if terminated is None:
+        if not first.all():
+            raise UserError(
+                "there is no 'terminated' column, so endings cannot be told from cuts. Add one "
+                "that is true where an episode really ended, or use --columns terminated=NAME."
+            )
+        return Ordered(table, first, every, notes)
+    ended = table.truths(terminated, table.present(terminated))
+    mend = "its episode goes on after this ending. Give each episode its own label."
+    table.fail(ended & ~np.roll(first, -1), terminated, mend)
+    return Ordered(table, first, ended, notes)
+
+
+def _steps(table: Table, column: str) -> pl.Series:
+    steps = table.as_numbers(column)
+    if steps.null_count() == len(steps):
+        iso = table.text(column).str.contains(r"^\d{4}-\d\d-\d\d").fill_null(False)
+        if iso.all():
+            steps = table.text(column).str.to_datetime(strict=False, time_zone="UTC").to_physical()
+    bad = ~np.isfinite(steps.cast(pl.Float64).to_numpy())
+    table.fail(bad, column, "a number is needed, or a time such as 2024-01-31 09:30:00.")
+    return steps

@@ -1,0 +1,69 @@
+"""A Minari data set as columns."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dyna_cpm.errors import UserError, require
+from dyna_cpm.logs.schema import flatten
+
+
+def minari_columns(folder: Path) -> dict[str, np.ndarray]:
+    data = folder / "data" if (folder / "data").is_dir() else folder
+    if not (data / "metadata.json").is_file():
+        raise UserError("this folder is no Minari data set: it has no data/metadata.json.")
+    require("minari", "minari", "A Minari data set")
+    import gymnasium
+    import minari
+
+    try:
+        # Without the spaces Minari would build the environment, and so import what the file names.
+        if not {"observation_space", "action_space"} <= set(
+            json.loads((data / "metadata.json").read_bytes())
+        ):
+            raise ValueError("its metadata lacks the observation or the action space")
+        dataset = minari.MinariDataset(data)
+        episodes = list(dataset.iterate_episodes())
+    except (ValueError, KeyError, ImportError, OSError, AssertionError) as error:
+        raise UserError(f"Minari cannot read this data set ({error}).") from None
+    if not isinstance(dataset.action_space, gymnasium.spaces.Discrete):
+        raise UserError(
+            f"the action space is {dataset.action_space}, and only Discrete is supported."
+        )
+
+    def spaces(space: Any) -> Any:
+        if isinstance(space, gymnasium.spaces.Tuple):
+            return tuple(map(spaces, space))
+        is_dict = isinstance(space, gymnasium.spaces.Dict)
+        return {key: spaces(part) for key, part in space.items()} if is_dict else space
+
+    kinds = flatten(spaces(dataset.observation_space), "obs")
+    columns = defaultdict(list)
+    for number, episode in enumerate(episodes):
+        # There is one more observation and info than actions, and action t's info is at t + 1.
+        ended = bool(episode.terminations[-1])
+        rows = len(episode.actions) + (not ended)
+        following = {
+            "action": episode.actions,
+            "reward": episode.rewards,
+            "terminated": episode.terminations,
+        } | {
+            key: episode.infos[key][-len(episode.actions) :]
+            for key in episode.infos or {}
+            if key in ("intended_action", "propensity") or key.startswith("prob_")
+        }
+        for name, values in following.items():
+            columns[name].append(np.pad(values, (0, int(not ended))))
+        for name, values in flatten(episode.observations, "obs").items():
+            is_index = isinstance(kinds[name], gymnasium.spaces.Discrete)
+            columns[name].append(
+                np.char.add("s", values[:rows].astype(str)) if is_index else values[:rows]
+            )
+        if "action_mask" in (episode.infos or {}):
+            for index, allowed in enumerate(episode.infos["action_mask"][:rows].T):
+                columns[f"available_{dataset.action_space.start + index}"].append(allowed)
+        columns["episode"].append(np.full(rows, number))
+    return {name: np.concatenate(parts) for name, parts in columns.items()}

@@ -1,0 +1,1 @@
+"""From a log to a policy and an honest value."""

@@ -1,0 +1,42 @@
+"""Logs of tabular MDPs, whose true values are known."""
+
+from typing import Literal
+
+import numpy as np
+
+from dyna_cpm.envs.mdp import Mdp, TableBehavior
+from dyna_cpm.envs.tabular import TabularEnv
+from dyna_cpm.experience.behaviors import FixedIntent
+from dyna_cpm.logs.files import frame_of, table_of
+from dyna_cpm.logs.layout import Layout
+from dyna_cpm.logs.log import Log
+from dyna_cpm.logs.reader import log_of
+from dyna_cpm.offline.collecting import log_columns
+from dyna_cpm.tabular.solvers import optimal_policy
+
+Kind = Literal["intended", "probabilities", "actions"]
+KINDS: tuple[Kind, ...] = ("intended", "probabilities", "actions")
+"""What a log records about the logger's decisions."""
+
+
+def partly_right(
+    mdp: Mdp, discount: float, right: float, epsilon: float, seed: int
+) -> TableBehavior:
+    """Intends the best action in about the share `right` of states, and a random one elsewhere."""
+    rng, best = np.random.default_rng(seed), optimal_policy(mdp, discount)
+    other = np.eye(mdp.num_actions)[rng.integers(mdp.num_actions, size=mdp.num_states)]
+    return TableBehavior(np.where(rng.random((mdp.num_states, 1)) < right, best, other), epsilon)
+
+
+def simulated_columns(
+    mdp: Mdp, behavior: TableBehavior, episodes: int, kind: Kind, seed: int
+) -> dict[str, np.ndarray]:
+    columns, _ = log_columns(
+        TabularEnv.from_mdp(mdp), FixedIntent.from_table(behavior), episodes, seed
+    )
+    dropped = {"intended": "prob_", "probabilities": "intended", "actions": ("prob_", "intended")}
+    return {name: x for name, x in columns.items() if not name.startswith(dropped[kind])}
+
+
+def as_log(columns: dict[str, np.ndarray]) -> Log:
+    return log_of(table_of(frame_of(columns)), Layout.of())
