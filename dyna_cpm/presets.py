@@ -44,9 +44,12 @@ SMALL_NETWORK: Changes = {"network": {"width": 64, "model_width": 64}}
 OFF_POLICY: Changes = {"loss": {"real": 0.0, "simulated": 1.0}}
 
 
-# Short windows and a smaller network: a log is finite, and its policy has no memory.
+# A foreign logger's z can reveal what the new policy will never see, and pi_h would profit from
+# it. So a log's policy learns from one simulated step; the model is still trained, and checked,
+# to three.
 LOG: Changes = {
     "seeds": 3,
+    "simulation": {"depth": 1, "overshoot": 3},
     "network": {"width": 64, "model_width": 64, "memory": False},
     "replay": {"windows": 48, "window_length": 4},
     "loss": {"real": 0.0},

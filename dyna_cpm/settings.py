@@ -50,12 +50,18 @@ class ReplaySettings(Settings):
 
 class SimulationSettings(Settings):
     depth: Annotated[int, Field(ge=0, le=100)] = 3
+    overshoot: Annotated[int, Field(ge=0, le=100)] = 0
     hand_back: bool = True
     margin: Weight = 0.25
     expectations: bool = True
     follow_intent: bool = True
     revival: Weight = 0.1
     root_actions: Annotated[int, Field(ge=2)] = 8
+
+    @property
+    def model_depth(self) -> int:
+        """How far along real trajectories the model is trained; 0 when there is no model."""
+        return self.depth and max(self.depth, self.overshoot)
 
 
 class LossSettings(Settings):

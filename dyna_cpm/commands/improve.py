@@ -11,7 +11,7 @@ from dyna_cpm.commands.trial import Trial
 from dyna_cpm.envs.catalog import DEFAULT_DISCOUNT, EnvEntry, find_env
 from dyna_cpm.errors import UserError
 from dyna_cpm.logs.layout import Layout, Names, Renames
-from dyna_cpm.settings import BackdoorKind, LogExperiment, Preset
+from dyna_cpm.settings import BackdoorKind, LogExperiment, Preset, SimulationSettings
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.training.experiment import Config, Request
 from dyna_cpm.training.run_folder import RunFolder
@@ -118,7 +118,8 @@ def _report(
     from dyna_cpm.offline.improvement import fit_networks, model_estimate
     from dyna_cpm.offline.summaries import LogValue
 
-    ensemble, discount, depth = improved.ensemble, experiment.discount, experiment.simulation.depth
+    ensemble, discount = improved.ensemble, experiment.discount
+    depth = experiment.simulation.model_depth
     folds, notes = ensemble.tables.folds, []
     model = non_causal = model_estimate(evidence, ensemble.networks, folds)
     if experiment.backdoor != "none":
@@ -157,7 +158,9 @@ def _report(
 def _non_causal(experiment: LogExperiment) -> LogExperiment:
     changes = {
         "backdoor": "none",
-        "simulation": experiment.simulation.model_copy(update={"depth": 3}),
+        "simulation": experiment.simulation.model_copy(
+            update={"depth": SimulationSettings().depth}
+        ),
         "log": experiment.log.model_copy(
             update={"updates": min(experiment.updates, COMPARISON_UPDATES)}
         ),

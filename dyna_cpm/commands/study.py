@@ -2,10 +2,11 @@
 
 import importlib
 
-from dyna_cpm.errors import UserError, suggest
+from dyna_cpm.errors import UserError, require, suggest
 from dyna_cpm.evaluation.summary import Summary
+from dyna_cpm.settings import Experiment, LogExperiment
 from dyna_cpm.storage import PathLike, new_folder
-from dyna_cpm.studies import STUDIES
+from dyna_cpm.studies import ON_LOGS, STUDIES
 from dyna_cpm.training.experiment import Config, Request
 
 FIXED = ("env", "behavior", "epsilon", "backdoor", "preset")
@@ -29,14 +30,27 @@ def study(
         steps: Environment steps for each agent, where the study trains any.
         discount: Default: the environment's own.
         seed: The first seed. Default: 0.
-        seeds: How many seeds, random behaviors or random MDPs.
+        seeds: How many seeds, random behaviors, random MDPs or logs.
         config: A TOML file of settings for the study's agents. Flags win over it.
         out: The folder to write. Default: a new one under runs/.
     """
     if name not in STUDIES:
         raise UserError(f"Unknown study '{name}'. {suggest(name, STUDIES)}")
-    request = Request.read(config, steps=steps, discount=discount, seed=seed, seeds=seeds)
+    request = Request.read(
+        config,
+        LogExperiment if name in ON_LOGS else Experiment,
+        steps=steps,
+        discount=discount,
+        seed=seed,
+        seeds=seeds,
+    )
     request.refuse(FIXED, "is set by the study itself")
+    if name in ON_LOGS or name == "exact":
+        request.refuse(["steps"], f"has no meaning for the study '{name}'")
+    if name == "logs":
+        request.refuse(["discount"], "is each problem's own in the study 'logs'")
+        require("gymnasium", "all", "The study 'logs'")
+        require("icu_sepsis", "all", "The study 'logs'")
     folder = new_folder(out, f"study-{name}")
     module = importlib.import_module(f"dyna_cpm.studies.{name.replace('-', '_')}")
     return module.run(request, folder)

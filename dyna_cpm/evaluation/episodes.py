@@ -37,7 +37,7 @@ class Episodes(NamedTuple):
 
 
 class Team(Protocol):
-    """Agents that each play many episodes side by side. Arrays have shape [seeds, episodes, ...]."""
+    """Agents that each play many episodes at once. Arrays have shape [seeds, episodes, ...]."""
 
     def begin(self, env: Environment, width: int, seed: int, wave: int) -> tuple:
         """The players, whose last entry says which episodes are still running."""

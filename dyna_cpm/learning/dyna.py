@@ -66,6 +66,8 @@ def dyna_losses(
     advantage = normalize(returns - baseline[:, None], counted, units.reward)
     # The gradient of an action that the policy has written off is nil, however good it proves.
     weight += settings.revival * settings.expectations * (advantage > 0)
+    # Without fresh experience, maximising over the model's errors can feed on itself without end.
+    target = units.possible(target, discount)
     log_policy = pick(jax.nn.log_softmax(logits)[:, None], actions)
     alive = branch.survival * (acted[:, None] & tried)[..., None]
     inner_advantage = normalize(branch.returns - branch.value, alive, units.reward)

@@ -121,7 +121,11 @@ class Learner:
 
 def _track_rewards(units: Units, windows: Step, rate: Float[Array, ""]) -> Units:
     square = jnp.mean(windows.reward**2)
-    return units._replace(reward_square=units.reward_square + rate * (square - units.reward_square))
+    return units._replace(
+        reward_square=units.reward_square + rate * (square - units.reward_square),
+        lowest_reward=jnp.minimum(units.lowest_reward, windows.reward.min()),
+        highest_reward=jnp.maximum(units.highest_reward, windows.reward.max()),
+    )
 
 
 def _track_values(

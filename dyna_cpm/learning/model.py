@@ -62,7 +62,8 @@ def model_losses(
     key: PRNGKeyArray,
 ) -> Terms:
     backdoor, units = agent.architecture.backdoor, agent.weights.units
-    h, prediction, row, reached, goes_on, z = overshoot(agent, window, states, settings.depth, key)
+    depth = settings.model_depth
+    h, prediction, row, reached, goes_on, z = overshoot(agent, window, states, depth, key)
     if window.weight is not None:
         reached, goes_on = reached * window.weight[:-1], goes_on * window.weight[:-1]
     next_row = jnp.minimum(row + 1, len(states))

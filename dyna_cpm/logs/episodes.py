@@ -20,7 +20,7 @@ class Ordered(NamedTuple):
 
 
 def order_rows(table: Table, roles: Roles) -> Ordered:
-    """The order depends on the rows' content alone, unless a missing `step` leaves it to the file."""
+    """The file's own order counts only where there is no episode or no step column."""
     episode, step, terminated = map(roles.single.get, ["episode", "step", "terminated"])
     every = np.ones(len(table.rows), bool)
     if episode is None:

@@ -90,7 +90,7 @@ class Schema(BaseModel):
         return [len(f.categories) for f in self.features if f.categories is not None]
 
     def encode(self, observations: Observations, rows: int) -> Float[np.ndarray, "N D"]:
-        """Category codes first, then the numbers: centred, scaled, and with their tails drawn in."""
+        """Category codes first, then the numbers: centred, scaled, their tails drawn in."""
         columns = [np.zeros((rows, 0), np.float32)]
         for feature in sorted(self.features, key=lambda f: f.categories is None):
             values = observations[feature.name].reshape(rows, -1)

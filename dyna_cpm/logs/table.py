@@ -1,4 +1,4 @@
-"""A file's cells, and their conversion to numbers, truth values and labels, with errors by place."""
+"""A file's cells as numbers, truth values and labels. Errors name the place."""
 
 from dataclasses import dataclass, replace
 from typing import NoReturn

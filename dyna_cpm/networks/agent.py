@@ -56,7 +56,9 @@ class Architecture:
             modules.simulation.policy(h, index)
             modules.simulation.value(h)
 
-        return Weights(self.transform(touch_every_layer).init(key), Units(*jnp.zeros(3)))
+        return Weights(
+            self.transform(touch_every_layer).init(key), Units(*jnp.zeros(len(Units._fields)))
+        )
 
     def transform(self, function: Callable[[_Modules], Any]) -> hk.Transformed:
         sizes = self.spec.num_actions, self.backdoor.size, self.settings.model_width

@@ -16,11 +16,13 @@ SMALLEST_UNIT = 1e-15
 
 
 class Units(NamedTuple):
-    """Running moments of rewards and of value targets."""
+    """Running moments of rewards and of value targets, and the range of the rewards with 0."""
 
     reward_square: Float[Array, ""]
     value_mean: Float[Array, ""]
     value_variance: Float[Array, ""]
+    lowest_reward: Float[Array, ""]
+    highest_reward: Float[Array, ""]
 
     @property
     def reward(self) -> Float[Array, ""]:
@@ -29,6 +31,11 @@ class Units(NamedTuple):
     @property
     def value(self) -> Float[Array, ""]:
         return jnp.maximum(jnp.sqrt(self.value_variance), self.reward)
+
+    def possible(self, value: Float[Array, "*batch"], discount: float) -> Float[Array, "*batch"]:
+        """`value`, held to what the rewards seen so far could add up to."""
+        steps = 1 / max(1 - discount, 1e-9)
+        return jnp.clip(value, steps * self.lowest_reward, steps * self.highest_reward)
 
     def to_value(self, output: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         return self.value_mean + self.value * output

@@ -34,6 +34,12 @@ class Cells(NamedTuple):
     def size(self) -> int:
         return int(self.cell.max()) + 1
 
+    def pruned(self, leaves: int) -> "Cells":
+        """The tree when it had this many leaves. Nodes are numbered as they were added."""
+        kept = slice(2 * leaves - 1)
+        children = np.where(self.children[kept] < kept.stop, self.children[kept], -1)
+        return _numbered(self.feature[kept], self.threshold[kept], children)
+
     def locate(self, encoded: Float[np.ndarray, "N D"]) -> Int[np.ndarray, "N"]:
         node = np.zeros(len(encoded), np.int32)
         moving = np.flatnonzero(self.cell[node] < 0)

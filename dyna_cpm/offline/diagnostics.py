@@ -15,7 +15,7 @@ from dyna_cpm.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.offline.candidates import Candidate
 from dyna_cpm.offline.ensemble import Networks
 from dyna_cpm.offline.evidence import Evidence
-from dyna_cpm.offline.fitted import backward_sum, fit_q
+from dyna_cpm.offline.fitted import backward_sum, best_fit
 from dyna_cpm.offline.learning import steps_of
 
 WINDOW = 8192
@@ -34,9 +34,9 @@ def value_deciles(evidence: Evidence, candidate: Candidate, discount: float) -> 
     log, parts = evidence.log, []
     for index, held_out in enumerate(candidate.held_out):
         policy, predicted = candidate.decide(index)
-        fit = fit_q(evidence, policy, log.acted, discount)
+        fit = best_fit(evidence, policy, discount)
         correction = log.taken(policy) * evidence.weight
-        errors = log.acted * (fit.target - fit.q.ravel()[evidence.pair])
+        errors = log.acted * (fit.target - fit.taken)
         traces = discount * log.goes_on * np.minimum(np.roll(correction, -1), 1)
         realised = fit.value + correction * backward_sum(errors, traces)
         rows = held_out[log.episode] & log.acted

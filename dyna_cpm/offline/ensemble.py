@@ -123,7 +123,7 @@ class Ensemble:
     def decide(
         self, index: int, at: Situations
     ) -> tuple[Float[np.ndarray, "N A"], Float[np.ndarray, "N"]]:
-        """One agent's probabilities and fitted values. In the unknown it does as the logger does."""
+        """One agent's probabilities and fitted values. In the unknown it copies the logger."""
         tables = self.tables
         guard = Guard(tables.behavior, tables.supported[index], tables.trusted[index])
         policy = guard.apply(

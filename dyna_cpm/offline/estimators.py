@@ -15,12 +15,13 @@ from jaxtyping import Bool, Float
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.logs.log import Log
 from dyna_cpm.offline.evidence import Evidence, PerRow, ratio
-from dyna_cpm.offline.fitted import Fit, RowPolicy, backward_sum, fit_q, running_product
+from dyna_cpm.offline.fitted import Fit, RowPolicy, backward_sum, best_fit, fit_q, running_product
 
 MIN_EFFECTIVE_EPISODES = 30
 """With fewer, a weighted estimate's own interval cannot be trusted, and it is left out."""
 DISAGREEMENT = 3.0
 """Standard errors between the fitted and the weighted estimate; 2 once a hidden cause shows."""
+DOUBT = 0.25
 HIDDEN_CAUSE_LEVEL = 1e-3
 
 
@@ -35,7 +36,7 @@ class Member(NamedTuple):
 class Scores:
     by_episode: Float[np.ndarray, "E"]
     unseen_variance: float = 0.0
-    """From what the policy does that the log hardly shows."""
+    """From what the log hardly shows, which the scores cannot reflect."""
 
     @property
     def standard_error(self) -> float:
@@ -75,11 +76,12 @@ def value_of(evidence: Evidence, members: list[Member], discount: float) -> Valu
     weights = {"weighted": evidence.behavior_weight}
     if evidence.backdoor == "intended-action":
         weights["backdoor_weighted"] = evidence.weight
-    unseen, hidden_cause = np.zeros(log.num_actions), False
+    unseen, surprise, hidden_cause = np.zeros(log.num_actions), 0.0, False
+    grouping = 0.0
     counts = evidence.effective_counts(log.acted)
     for member in members:
         policy, held_out = member.policy(), member.held_out
-        fit = fit_q(evidence, policy, log.acted, discount)
+        fit = best_fit(evidence, policy, discount)
         error = _errors(evidence, fit)
         taken = log.taken(policy)
         scores = {"fitted_q": _corrected(evidence, fit, taken, error)[held_out]}
@@ -95,10 +97,21 @@ def value_of(evidence: Evidence, members: list[Member], discount: float) -> Valu
             parts.setdefault(name, []).append(_spread(found, held_out))
         thin = np.clip(2 - counts, 0, 1)
         unseen += fit.visits @ (fit.policy * thin) / len(members)
+        leaned_on = np.minimum(fit.visits[:, None] * fit.policy, 1) / (counts + 1) * (1 - thin)
+        surprise += DOUBT * np.sum(leaned_on**2) * fit.target[log.acted].var() / len(members)
+        if not evidence.exact:
+            coarser = evidence.coarser
+            rough = best_fit(coarser, policy, discount)
+            rough_scores = _corrected(coarser, rough, taken, _errors(coarser, rough))
+            grouping += np.mean(rough_scores[held_out] - scores["fitted_q"]) / len(members)
         hidden_cause = hidden_cause or _intent_matters(evidence, fit)
 
     spread = backward_sum(log.reward, discount * log.goes_on)[log.acted].var()
-    unseen_variance = float(np.sum(np.minimum(unseen, 1) ** 2) * spread)
+    # An action with no rows could be worth any return. One with rows could still surprise: it
+    # is given a share of one more row, as varied as any, so that like outcomes prove no certainty.
+    unseen_variance = float(spread * np.sum(np.minimum(unseen, 1) ** 2) + surprise)
+    # Finer cells might move the estimate as far as coarser ones do: two standard errors.
+    unseen_variance += (grouping / 2) ** 2
     all_scores = {
         name: Scores(np.mean(found, axis=0), unseen_variance)
         for name, found in parts.items()
@@ -123,9 +136,7 @@ def behavior_value(evidence: Evidence, discount: float) -> Scores:
 
 def _errors(evidence: Evidence, fit: Fit) -> PerRow:
     """Each row's surprise to a fit made without that row."""
-    acted, pair = evidence.log.acted, evidence.pair
-    rows = evidence.by_pair(acted).ravel()[pair]
-    return acted * (fit.target - fit.q.ravel()[pair]) * rows / np.maximum(rows - 1, 1)
+    return evidence.log.acted * (fit.target - fit.taken) / np.maximum(1 - fit.leverage, 0.5)
 
 
 def _corrected(

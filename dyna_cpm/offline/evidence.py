@@ -31,6 +31,12 @@ class Evidence:
         return cls(log, cells, exact, cells.locate(log.encoded))
 
     @cached_property
+    def coarser(self) -> "Evidence":
+        """The same log in an eighth as many grouped cells."""
+        cells = self.cells.pruned(max(1, self.cells.size // 8))
+        return Evidence(self.log, cells, False, cells.locate(self.log.encoded))
+
+    @cached_property
     def pair(self) -> Int[np.ndarray, "N"]:
         return self.cell.astype(np.int64) * self.log.num_actions + self.log.action
 
@@ -105,6 +111,12 @@ class Evidence:
         return (
             self._inverse(self.log.taken(self.exploration)) if by_intent else self.behavior_weight
         )
+
+    @cached_property
+    def root_weight(self) -> PerRow:
+        """`weight`, scaled to a mean of 1 in each cell and action."""
+        typical = ratio(self.by_pair(self.weight), self.by_pair(self.log.acted))
+        return ratio(self.weight, typical.ravel()[self.pair])
 
     @cached_property
     def behavior_weight(self) -> PerRow:

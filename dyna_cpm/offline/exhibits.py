@@ -109,7 +109,7 @@ def departures(evidence: Evidence, candidate: Candidate, discount: float) -> Lis
         old, new = (_describe(p[cell], log.schema.actions) for p in (evidence.behavior, fit.policy))
         listed.append([where, f"{rows[cell]:,.0f}", old, new, f"{gain[cell]:+.3g}"])
     caption = (
-        f"It would change {moved @ rows / rows.sum():.0%} of the logged decisions. The changes that "
+        f"It would change {moved @ rows / rows.sum():.0%} of the logged decisions. Those that "
         "matter most are listed; a gain is fitted to the whole log, and so is optimistic."
     )
     header = ["Observation", "Rows", "Logged", "New", "Gain"]

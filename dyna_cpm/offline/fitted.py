@@ -7,6 +7,7 @@ import scipy
 from jaxtyping import Float
 
 from dyna_cpm.offline.evidence import Evidence, PerPair, PerRow, Rows, ratio
+from dyna_cpm.offline.smooth import within_cells
 
 RowPolicy = Float[np.ndarray, "N A"]
 DIRECT_SOLVE = 3000
@@ -16,8 +17,12 @@ DIRECT_SOLVE = 3000
 class Fit(NamedTuple):
     q: PerPair
     value: PerRow
+    taken: PerRow
+    """Q of each row's own action."""
     target: PerRow
     """The reward plus the discounted value of the next row."""
+    leverage: PerRow
+    """Each row's share in the value of its own cell and action."""
     visits: Float[np.ndarray, "M"]
     """The policy's discounted visits to each cell, in one episode."""
     policy: PerPair
@@ -56,10 +61,28 @@ def fit_q(evidence: Evidence, policy: RowPolicy, rows: Rows, discount: float) ->
     q = evidence.by_pair(share * (log.reward + carried * log.goes_on * np.roll(values[cell], -1)))
     guess = np.where(counts.any(1), (average * q).sum(1), values)
     q = np.where(mass > 0, q, guess[:, None])
-    value = np.einsum("na,na->n", policy, q[cell])
-    return Fit(
-        q, value, log.reward + discount * log.goes_on * np.roll(value, -1), visits, mean_policy
-    )
+    return Fit(q, *_on_rows(evidence, policy, q[cell], discount), share, visits, mean_policy)
+
+
+def best_fit(evidence: Evidence, policy: RowPolicy, discount: float) -> Fit:
+    """On the whole log. Where cells are groups, the values vary inside them too."""
+    log = evidence.log
+    fit = fit_q(evidence, policy, log.acted, discount)
+    if evidence.exact:
+        return fit
+    slopes = within_cells(evidence, fit.target)
+    level = evidence.by_pair(fit.leverage * log.taken(slopes))
+    seen = evidence.by_pair(fit.leverage)[evidence.cell] > 0
+    by_row = (fit.q - level)[evidence.cell] + slopes * seen
+    value, taken, target = _on_rows(evidence, policy, by_row, discount)
+    return fit._replace(value=value, taken=taken, target=target)
+
+
+def _on_rows(
+    evidence: Evidence, policy: RowPolicy, q: Float[np.ndarray, "N A"], discount: float
+) -> tuple[PerRow, PerRow, PerRow]:
+    log, value = evidence.log, np.einsum("na,na->n", policy, q)
+    return value, log.taken(q), log.reward + discount * log.goes_on * np.roll(value, -1)
 
 
 def _solve(system: "scipy.sparse.csc_array", right: np.ndarray) -> np.ndarray:

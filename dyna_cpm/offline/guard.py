@@ -1,4 +1,4 @@
-"""Keeps a learned policy to what the log supports, and to the logger's ways where it cannot tell."""
+"""Keeps a learned policy to what the log supports, and to the logger where it cannot tell."""
 
 from typing import NamedTuple
 

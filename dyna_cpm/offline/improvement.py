@@ -15,7 +15,7 @@ from dyna_cpm.offline.fitted import RowPolicy, fit_q
 from dyna_cpm.offline.guard import Guard, build_guard, supported_actions
 from dyna_cpm.offline.learning import draw_folds, log_defaults, logged_source
 from dyna_cpm.presets import PRESETS, Changes
-from dyna_cpm.settings import LogExperiment
+from dyna_cpm.settings import LogExperiment, SimulationSettings
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.loop import Loop
 from dyna_cpm.training.run_folder import RunFolder
@@ -34,7 +34,11 @@ class Improved:
 def resolve(request: Request, evidence: Evidence, given: Changes) -> LogExperiment:
     """`given` holds the log's name as `env`, and the default discount."""
     asked = request.over(given)
-    experiment = request.over(log_defaults(evidence, asked.discount), PRESETS[asked.preset], given)
+    # The baselines go wrong only past the first step, and so they simulate as deep as online.
+    is_baseline = asked.backdoor == "none" or asked.preset == "h1"
+    deep = {"simulation": {"depth": SimulationSettings().depth}} if is_baseline else {}
+    defaults = log_defaults(evidence, asked.discount)
+    experiment = request.over(defaults, deep, PRESETS[asked.preset], given)
     folds = min(max(experiment.seeds, MIN_FOLDS), len(evidence.log.starts))
     return cast(LogExperiment, experiment.model_copy(update={"seeds": folds}))
 

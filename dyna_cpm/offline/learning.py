@@ -6,13 +6,13 @@ from jaxtyping import Float, Int
 
 from dyna_cpm.experience.logged import Logged
 from dyna_cpm.interfaces import Decision, Percept, Step
-from dyna_cpm.offline.evidence import Evidence, ratio
+from dyna_cpm.offline.evidence import Evidence
 from dyna_cpm.offline.guard import supported_actions
 from dyna_cpm.presets import LOG, Changes, merge
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.spec import EnvSpec
 
-UPDATES_PER_STEP = 120
+UPDATES_PER_STEP = 250
 """Values travel back about one step of an episode in this many updates."""
 MIN_UPDATES, MAX_UPDATES = 300, 4000
 MAX_PASSES = 20
@@ -34,8 +34,6 @@ def log_defaults(evidence: Evidence, discount: float) -> Changes:
         LOG,
         {"log": {"updates": int(np.clip(updates, MIN_UPDATES, MAX_UPDATES))}},
         {"network": {"width": 128}} if evidence.exact and evidence.cells.size > FEW_CELLS else {},
-        # Past the root the model cannot see which actions are available.
-        {} if log.available.all() else {"simulation": {"depth": 1}},
     )
 
 
@@ -84,8 +82,7 @@ def steps_of(evidence: Evidence, adjust: bool) -> Step:
         # The logger equals one that intends z from this, then explores with epsilon.
         intent = np.maximum(evidence.probabilities - epsilon / log.num_actions, 0) + 1e-12
         intent /= intent.sum(1, keepdims=True)
-    typical = ratio(evidence.by_pair(evidence.weight), evidence.by_pair(log.acted))
-    weight = ratio(evidence.weight, typical.ravel()[evidence.pair]) if adjust else log.acted
+    weight = evidence.root_weight if adjust else log.acted
     observation = network_input(evidence.exact, log.encoded, evidence.cell)
     arrays = (
         (observation, log.first, np.roll(log.action, 1)),

@@ -53,7 +53,7 @@ def cautions(evidence: Evidence, valuation: Valuation) -> list[str]:
     if valuation.chosen != "fitted_q":
         fitted = valuation.scores["fitted_q"].estimate.mean
         sentences.append(
-            f"The fitted estimate, {fitted:.4g}, disagrees with the weighted one. That happens when "
+            f"The fitted estimate, {fitted:.4g}, disagrees with the weighted one. That is so when "
             "a cause that the observations omit lasts across steps. Weighting by the logger's "
             "probabilities is sound in that case, so the weighted estimate is reported."
         )

@@ -61,7 +61,7 @@ class RunFolder:
         folder = cls(Path(run).expanduser())
         if not folder.config.is_file():
             raise UserError(
-                f"'{run}' is not a run: it has no config.json. Name a folder that train or improve wrote."
+                f"'{run}' is not a run: it has no config.json. Name what train or improve wrote."
             )
         if folder.from_log and not folder.log_description.is_file():
             raise UserError(

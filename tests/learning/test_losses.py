@@ -26,7 +26,7 @@ KEY = jax.random.key(0)
 def weights():
     rng, shapes = np.random.default_rng(0), jax.eval_shape(ARCHITECTURE.init, KEY)
     random = jax.tree.map(lambda x: jnp.array(rng.normal(0, 0.5, x.shape)), shapes)
-    return random._replace(units=Units(*jnp.array([1.0, 0.5, 2.0])))
+    return random._replace(units=Units(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0])))
 
 
 def window(reward, ended=(), cut=()):
@@ -42,7 +42,7 @@ def window(reward, ended=(), cut=()):
 
 def vtrace_targets(batch, values):
     def targets(one):
-        logits, units = jnp.zeros((len(values), 2)), Units(*jnp.ones(3))
+        logits, units = jnp.zeros((len(values), 2)), Units(*jnp.ones(5))
         return real_losses(one, logits, jnp.array(values), units, 0.9, 1.0)[1]
 
     return jax.vmap(targets, axis_name=WINDOWS)(batch)[0]
@@ -105,7 +105,7 @@ def test_changing_units_changes_no_prediction(weights):
         h = agent.start(s, jnp.int32(1))
         return agent.value(s), agent.predict(h), agent.simulation_value(h)
 
-    converted = weights.in_units(Units(*jnp.array([30.0, -7.0, 900.0])))
+    converted = weights.in_units(Units(*jnp.array([30.0, -7.0, 900.0, -9.0, 9.0])))
     pairs = zip(*(jax.tree.leaves(predictions(w)) for w in (weights, converted)), strict=True)
     for before, after in pairs:
         np.testing.assert_allclose(before, after, atol=1e-5)
