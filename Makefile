@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PEERS ?= .venv-peers
 READY := $(VENV)/.ready
 
 # Only the command line sets these: shells often export ENV or LOG for other purposes.
@@ -11,7 +12,7 @@ LOG =
 ARGS =
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: train off-policy calibration paper test check install lock
+.PHONY: train off-policy calibration paper bench-logs test check install lock
 
 train: $(READY)
 	$(BIN)/dyna-cpm train $(call quote,$(ENV)) $(ARGS)
@@ -25,6 +26,9 @@ calibration: $(READY)
 paper: $(READY)
 	$(BIN)/dyna-cpm study exact
 	$(BIN)/dyna-cpm study off-policy
+
+bench-logs: $(READY) $(PEERS)/.ready
+	$(BIN)/python benchmarks/logs.py $(PEERS)/bin/python $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
@@ -47,4 +51,9 @@ $(BIN)/uv:
 $(READY): pyproject.toml requirements.lock | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 		--requirements requirements.lock --editable .
+	touch $@
+
+$(PEERS)/.ready: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
 	touch $@

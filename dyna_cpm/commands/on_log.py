@@ -42,7 +42,6 @@ class LogTrial:
     name: str
     log: "Log"
     discount: float
-    own_discount: float | None
     seeds: int | None
 
     @classmethod
@@ -59,11 +58,8 @@ class LogTrial:
         elif is_named:
             policy = RunFolder.open(name)
             own_discount = policy.read_experiment().discount
-        if discount is None:
-            discount = DEFAULT_DISCOUNT if own_discount is None else own_discount
-        return cls(
-            policy, name, read_for_values(log, layout, discount), discount, own_discount, seeds
-        )
+        discount = next(x for x in (discount, own_discount, DEFAULT_DISCOUNT) if x is not None)
+        return cls(policy, name, read_for_values(log, layout, discount), discount, seeds)
 
     def candidate(self) -> "Candidate":
         from dyna_cpm.offline import candidates

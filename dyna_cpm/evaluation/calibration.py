@@ -59,7 +59,7 @@ def by_decile(
 
 def clustered_mean(values: Float[np.ndarray, "N"], episode: Int[np.ndarray, "N"]) -> Estimate:
     """States of one episode share its luck, so the interval counts episodes and not states."""
-    mean, episodes = values.mean(dtype=float), np.count_nonzero(np.bincount(episode))
+    mean, episodes = values.mean(dtype=float), int(np.count_nonzero(np.bincount(episode)))
     residuals = np.bincount(episode, values - mean)
     error = np.sqrt(np.sum(residuals**2) * episodes / max(episodes - 1, 1)) / len(values)
     return Estimate.around(mean, error, episodes)

@@ -103,7 +103,7 @@ def _wave(
         math.log(NEGLIGIBLE_WEIGHT) / math.log(max(discount, 1e-9)) if discount < 1 else math.inf
     )
     horizon = max(env.spec.time_limit, recorded + min(fades, MAX_TAIL))
-    score, tail = np.zeros((2, *players[-1].shape))
+    score, tail = np.zeros(players[-1].shape), np.zeros(players[-1].shape)
     kept, steps, running = [], 0, np.ones(score.shape, bool)
     while steps < horizon and running.any():
         players, segment = team.segment(env, players)

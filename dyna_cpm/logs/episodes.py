@@ -26,7 +26,7 @@ def order_rows(table: Table, roles: Roles) -> Ordered:
     if episode is None:
         for column in [terminated] if terminated else []:
             mend = "with no episode column each row is a whole episode. Use --columns episode=NAME."
-            table.fail(~table.truths(column, every), column, mend)
+            table.fail(~table.truths(column, table.present(column)), column, mend)
         if step and table.text(step).n_unique() > 1 and not terminated:
             raise UserError(
                 f"there is a '{step}' column but no episode. Use --columns episode=NAME."

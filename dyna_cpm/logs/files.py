@@ -74,7 +74,8 @@ def table_of(frame: pl.DataFrame, first_row: int = 1, separator: str | None = No
     if not frame.width:
         raise UserError("there are no columns in it.")
     frame = frame.with_columns(pl.selectors.by_dtype(pl.Categorical, pl.Enum).cast(pl.String))
-    frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
+    text = pl.col(pl.String).str.normalize("NFC").str.replace_all("[\u00a0\u202f]", " ")
+    frame = frame.with_columns(text.str.strip_chars().replace("", None))
     filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     return Table(frame.filter(filled), first_row + np.flatnonzero(filled.to_numpy()), separator)
 

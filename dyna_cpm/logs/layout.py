@@ -1,6 +1,7 @@
 """Which column of a user's file plays which part."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,9 @@ Renames = str | Mapping[str, str] | None
 
 def normal(name: object) -> str:
     """A name without regard to letter case, or to spaces and hyphens between its words."""
-    return re.sub(r"(?<=[^\W_])[\s-]+(?=\w)", "_", str(name).strip().casefold())
+    return re.sub(
+        r"(?<=[^\W_])[\s-]+(?=\w)", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold()
+    )
 
 
 @dataclass(frozen=True)

@@ -186,6 +186,12 @@ def _observation(table: Table, name: str, is_category: bool) -> tuple[Feature, n
         else:
             if not is_category and words.str.to_lowercase().is_in(MISSING).all():
                 table.fail(every, name, "the column holds no values. Leave it out.")
+            twins = words.filter(words.str.to_lowercase().is_duplicated()).to_list()
+            if twins and not is_category:
+                problem = (
+                    f"it occurs in another letter case too. Mend that, or pass --categories {name}."
+                )
+                table.fail((cells == twins[0]).to_numpy(), name, problem)
             codes = cells.cast(pl.String).cast(pl.Enum(words)).to_physical().to_numpy()
             return Feature(name=name, categories=words.to_list()), codes.astype(np.int32)
     else:

@@ -1,6 +1,8 @@
 """A log's actions and observations in the user's terms, and their encoding for the networks."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -57,7 +59,7 @@ class Feature(BaseModel):
     def parse(self, value: Any) -> np.ndarray:
         """One value as a user would pass it."""
         if self.categories is not None:
-            text = str(value).strip()
+            text = unicodedata.normalize("NFC", re.sub("[\u00a0\u202f]", " ", str(value))).strip()
             # `collect` writes state 3 as "s3".
             for spelling in (text, f"s{text}") if not isinstance(value, str) else (text,):
                 if spelling in self.codes:

@@ -14,6 +14,7 @@ MAX_MAGNITUDE = 1e30
 MISSING = ["na", "n/a", "#n/a", "null", "none", "nan", "-", "?", "#div/0!", "#value!"]
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?$"
 DECIMAL = r"^[+-]?(\d*|[1-9]\d{{0,2}}(\{other}\d{{3}})+)\{mark}\d+([eE][+-]?\d+)?$"
+NUMBER_LIKE = r"(?i)^[(\p{Sc}+\u2212-]*\s*(inf|[.,]?\d([.,' ]?\d)*\.?(e[+-]?\d+)?)\s*[\p{Sc}%)]*$"
 OTHER_MARK = {".": ",", ",": "."}
 
 Mask = Bool[np.ndarray, "N"]
@@ -30,7 +31,7 @@ class Table:
     def take(self, order: np.ndarray) -> "Table":
         return replace(self, frame=self.frame[order], rows=self.rows[order])
 
-    def fail(self, bad: Mask, column: str, problem: str) -> None:
+    def fail(self, bad: Mask | np.bool_, column: str, problem: str) -> None:
         """Refuses the file at the first of the `bad` rows, if there is one."""
         if bad.any():
             self._fail_at(int(np.flatnonzero(bad)[self.rows[bad].argmin()]), column, problem)
@@ -92,6 +93,8 @@ class Table:
                 return numbers
         thousands = OTHER_MARK[self.decimal]
         cells = cells.str.replace("\u2212", "-", literal=True)
+        spaced = cells.str.contains(r"^[+-]?[1-9]\d{0,2}([ ']\d{3})+([.,]\d*)?$")
+        cells = cells.str.replace_all("[ ']", "").zip_with(spaced.fill_null(False), cells)
         grouped = cells.str.contains(GROUPED.format(mark=thousands, other=self.decimal))
         plain = pl.select(
             pl.when(grouped)
@@ -137,5 +140,4 @@ class Table:
         sample = cells.drop_nulls()
         sample = sample.gather_every(1 + len(sample) // 10_000)
         sample = sample.filter(~sample.str.to_lowercase().is_in(MISSING))
-        numbers = replace(self, frame=sample.to_frame()).as_numbers(column)
-        return 2 * numbers.null_count() < len(sample)
+        return 2 * sample.str.contains(NUMBER_LIKE).sum() > len(sample)

@@ -116,7 +116,7 @@ class Ensemble:
         """A negative code stands for a category that the log never showed."""
         encoded = self.schema.encode(observations, len(available))
         codes = encoded[:, : len(self.schema.category_counts)]
-        unknown = (codes < 0).any(1)
+        unknown = (codes < 0).sum(1) > 0
         codes[unknown] = 0
         return Situations(encoded, self.cells.locate(encoded), available, unknown)
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.logs.log import Log
-from dyna_cpm.offline.evidence import Evidence, PerRow, ratio
+from dyna_cpm.offline.evidence import Evidence, PerPair, PerRow, ratio
 from dyna_cpm.offline.fitted import Fit, RowPolicy, backward_sum, best_fit, fit_q, running_product
 
 MIN_EFFECTIVE_EPISODES = 30
@@ -70,54 +70,72 @@ class Valuation:
 
 def value_of(evidence: Evidence, members: list[Member], discount: float) -> Valuation:
     """The value of following one of the `members`, drawn at the start of each episode."""
-    log = evidence.log
-    parts: dict[str, list[np.ndarray]] = {}
-    effective: dict[str, float] = {}
-    weights = {"weighted": evidence.behavior_weight}
-    if evidence.backdoor == "intended-action":
-        weights["backdoor_weighted"] = evidence.weight
-    unseen, surprise, hidden_cause = np.zeros(log.num_actions), 0.0, False
-    grouping = 0.0
-    counts = evidence.effective_counts(log.acted)
-    for member in members:
-        policy, held_out = member.policy(), member.held_out
-        fit = best_fit(evidence, policy, discount)
-        error = _errors(evidence, fit)
-        taken = log.taken(policy)
-        scores = {"fitted_q": _corrected(evidence, fit, taken, error)[held_out]}
-        for name, weight in weights.items():
-            product = running_product(np.where(log.acted, taken * weight, 1.0), log.first)
-            scores[name], size = _self_normalised(log, product, fit, held_out, discount)
-            effective[name] = effective.get(name, 0.0) + size
-        # `product` and `size` are now those of the backdoor's own weights.
-        effective["doubly_robust"] = effective.get("doubly_robust", 0.0) + size
-        corrections = np.bincount(log.episode, discount**log.time * product * error)
-        scores["doubly_robust"] = (fit.value[log.starts] + corrections)[held_out]
-        for name, found in scores.items():
-            parts.setdefault(name, []).append(_spread(found, held_out))
-        thin = np.clip(2 - counts, 0, 1)
-        unseen += fit.visits @ (fit.policy * thin) / len(members)
-        leaned_on = np.minimum(fit.visits[:, None] * fit.policy, 1) / (counts + 1) * (1 - thin)
-        surprise += DOUBT * np.sum(leaned_on**2) * fit.target[log.acted].var() / len(members)
-        if not evidence.exact:
-            coarser = evidence.coarser
-            rough = best_fit(coarser, policy, discount)
-            rough_scores = _corrected(coarser, rough, taken, _errors(coarser, rough))
-            grouping += np.mean(rough_scores[held_out] - scores["fitted_q"]) / len(members)
-        hidden_cause = hidden_cause or _intent_matters(evidence, fit)
-
-    spread = backward_sum(log.reward, discount * log.goes_on)[log.acted].var()
-    # An action with no rows could be worth any return. One with rows could still surprise: it
-    # is given a share of one more row, as varied as any, so that like outcomes prove no certainty.
-    unseen_variance = float(spread * np.sum(np.minimum(unseen, 1) ** 2) + surprise)
+    log, counts = evidence.log, evidence.effective_counts(evidence.log.acted)
+    found = [_assess(evidence, counts, member, discount) for member in members]
+    unseen = np.mean([one.unseen for one in found], axis=0)
+    # An action with no rows could be worth any return.
+    returns = backward_sum(log.reward, discount * log.goes_on)[log.acted]
+    variance = returns.var() * np.sum(np.minimum(unseen, 1) ** 2)
+    variance += np.mean([one.surprise for one in found])
     # Finer cells might move the estimate as far as coarser ones do: two standard errors.
-    unseen_variance += (grouping / 2) ** 2
-    all_scores = {
-        name: Scores(np.mean(found, axis=0), unseen_variance)
-        for name, found in parts.items()
-        if effective.get(name, np.inf) >= MIN_EFFECTIVE_EPISODES and np.isfinite(found).all()
-    }
-    return Valuation(all_scores, _choose(all_scores, hidden_cause), hidden_cause, unseen.sum())
+    variance += (np.mean([one.grouping for one in found]) / 2) ** 2
+    scores = {}
+    for name in found[0].scores:
+        by_episode = np.mean([one.scores[name] for one in found], axis=0)
+        effective = sum(one.effective_episodes.get(name, np.inf) for one in found)
+        if effective >= MIN_EFFECTIVE_EPISODES:
+            scores[name] = Scores(by_episode, float(variance))
+    hidden_cause = any(one.hidden_cause for one in found)
+    return Valuation(scores, _choose(evidence, scores, hidden_cause), hidden_cause, unseen.sum())
+
+
+class _Assessment(NamedTuple):
+    scores: dict[str, Float[np.ndarray, "E"]]
+    effective_episodes: dict[str, float]
+    unseen: Float[np.ndarray, "A"]
+    """The policy's visits to cells in which the log hardly shows that action."""
+    surprise: float
+    grouping: float
+    """How far coarser cells move the fitted estimate."""
+    hidden_cause: bool
+
+
+def _assess(evidence: Evidence, counts: PerPair, member: Member, discount: float) -> _Assessment:
+    log, policy, held_out = evidence.log, member.policy(), member.held_out
+    fit, taken = best_fit(evidence, policy, discount), log.taken(policy)
+    scores, effective = {"fitted_q": _corrected(evidence, fit, taken)[held_out]}, {}
+
+    def products(weight: PerRow) -> PerRow:
+        return running_product(np.where(log.acted, taken * weight, 1.0), log.first)
+
+    product, sound = products(evidence.weight), _sound_weighting(evidence)
+    for name in dict.fromkeys(["weighted", sound]):
+        own = product if name == sound else products(evidence.behavior_weight)
+        scores[name], effective[name] = _self_normalised(log, own, fit, held_out, discount)
+    corrections = np.bincount(log.episode, discount**log.time * product * _errors(evidence, fit))
+    scores["doubly_robust"] = (fit.value[log.starts] + corrections)[held_out]
+    effective["doubly_robust"] = effective[sound]
+
+    grouping = 0.0
+    if not evidence.exact:
+        rough = _corrected(evidence.coarser, best_fit(evidence.coarser, policy, discount), taken)
+        grouping = np.mean(rough[held_out] - scores["fitted_q"])
+    # Each action is given a share of one more row, as varied as any: like outcomes prove no
+    # certainty.
+    thin, needed = np.clip(2 - counts, 0, 1), fit.visits[:, None] * fit.policy
+    leaned_on = np.minimum(needed, 1) / (counts + 1) * (1 - thin)
+    return _Assessment(
+        scores={name: _spread(found, held_out) for name, found in scores.items()},
+        effective_episodes=effective,
+        unseen=(needed * thin).sum(0),
+        surprise=DOUBT * np.sum(leaned_on**2) * fit.target[log.acted].var(),
+        grouping=float(grouping),
+        hidden_cause=_intent_matters(evidence, fit),
+    )
+
+
+def _sound_weighting(evidence: Evidence) -> str:
+    return "backdoor_weighted" if evidence.backdoor == "intended-action" else "weighted"
 
 
 def behavior_value(evidence: Evidence, discount: float) -> Scores:
@@ -131,7 +149,7 @@ def behavior_value(evidence: Evidence, discount: float) -> Scores:
     process = Log(schema, {}, log.first, log.ended, 0 * log.action, log.reward, one > 0, log.labels)
     blind = replace(evidence, log=process)
     fit = fit_q(blind, one, log.acted, discount)
-    return Scores(_corrected(blind, fit, one[:, 0], _errors(blind, fit)))
+    return Scores(_corrected(blind, fit, one[:, 0]))
 
 
 def _errors(evidence: Evidence, fit: Fit) -> PerRow:
@@ -139,16 +157,16 @@ def _errors(evidence: Evidence, fit: Fit) -> PerRow:
     return evidence.log.acted * (fit.target - fit.taken) / np.maximum(1 - fit.leverage, 0.5)
 
 
-def _corrected(
-    evidence: Evidence, fit: Fit, taken: PerRow, error: PerRow
-) -> Float[np.ndarray, "E"]:
+def _corrected(evidence: Evidence, fit: Fit, taken: PerRow) -> Float[np.ndarray, "E"]:
     """The fitted start value plus an episode's errors, weighted by how much the policy needs them.
 
     Over held-out episodes this removes the optimism of a fit to the rows that chose the policy.
     """
     log = evidence.log
     need = ratio(fit.visits * len(log.starts), evidence.by_cell(log.acted))[evidence.cell]
-    return fit.value[log.starts] + np.bincount(log.episode, need * taken * evidence.weight * error)
+    return fit.value[log.starts] + np.bincount(
+        log.episode, need * taken * evidence.weight * _errors(evidence, fit)
+    )
 
 
 def _self_normalised(
@@ -175,9 +193,9 @@ def _spread(scores: np.ndarray, held_out: Bool[np.ndarray, "E"]) -> Float[np.nda
     return spread
 
 
-def _choose(scores: dict[str, Scores], hidden_cause: bool) -> str:
+def _choose(evidence: Evidence, scores: dict[str, Scores], hidden_cause: bool) -> str:
     """The fitted estimate, unless the one that needs no Markov assumption contradicts it."""
-    sound = "backdoor_weighted" if "backdoor_weighted" in scores else "weighted"
+    sound = _sound_weighting(evidence)
     if "doubly_robust" not in scores:
         return "fitted_q"
     weighted = min(("doubly_robust", sound), key=lambda name: scores[name].standard_error)

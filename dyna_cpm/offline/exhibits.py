@@ -94,7 +94,10 @@ def coverage(evidence: Evidence) -> Listing:
 def departures(evidence: Evidence, candidate: Candidate, discount: float) -> Listing:
     log, agents = evidence.log, len(candidate.held_out)
     fit = fit_q(
-        evidence, sum(candidate.decide(k)[0] for k in range(agents)) / agents, log.acted, discount
+        evidence,
+        np.asarray(sum(candidate.decide(k)[0] for k in range(agents))) / agents,
+        log.acted,
+        discount,
     )
     change, rows = fit.policy - evidence.behavior, evidence.by_cell(log.acted)
     moved, gain = np.abs(change).sum(1) / 2, (change * fit.q).sum(1)

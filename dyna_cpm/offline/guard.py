@@ -49,7 +49,7 @@ def build_guard(
     A cell's verdict changes the values of the cells before it, so the verdicts are repeated.
     """
     log, behavior = evidence.log, evidence.behavior
-    guard = Guard(behavior, supported, supported.any(1))
+    guard = Guard(behavior, supported, supported.sum(1) > 0)
     proposal = guard.apply(logits, evidence.cell, log.available)
     fallback = restrict(behavior[evidence.cell], log.available)
     counts, weight = evidence.effective_counts(rows), evidence.weight * rows

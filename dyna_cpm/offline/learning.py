@@ -87,12 +87,14 @@ def steps_of(evidence: Evidence, adjust: bool) -> Step:
     arrays = (
         (observation, log.first, np.roll(log.action, 1)),
         (log.action, intent, np.full(len(log), epsilon)),
-        (log.reward, log.ended, log.acted, None, weight.astype(float)),
+        (log.reward, weight.astype(float)),
     )
-    percept, decision, outcome = jax.tree.map(
+    percept, decision, (reward, weight) = jax.tree.map(
         lambda x: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False), arrays
     )
-    return Step(Percept(*percept), (), Decision(*decision), *outcome)
+    return Step(
+        Percept(*percept), (), Decision(*decision), reward, log.ended, log.acted, weight=weight
+    )  # pyright: ignore
 
 
 def _round_up(size: int, smallest: int) -> int:

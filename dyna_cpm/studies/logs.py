@@ -33,7 +33,7 @@ def run(request: Request, folder: Path) -> LogsStudy:
     found = run_all(lambda job: attempt(PROBLEMS[job[1]](job[0]), request, job[0]), jobs, "logs")
     results = {name: found[index :: len(PROBLEMS)] for index, name in enumerate(PROBLEMS)}
     tallies = {name: Tally.of(draws) for name, draws in results.items()}
-    summary = LogsStudy(folder=folder, results=results, **tallies)
+    summary = LogsStudy(folder=folder, notes=[], results=results, **tallies)
 
     figure, axes = panels(3, 2)
     for panel, (name, draws) in zip(axes, results.items(), strict=True):

@@ -111,3 +111,11 @@ def test_a_damaged_or_newer_run_is_named(bear_run, name, spoil, message):
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(UserError, match=message):
         dyna_cpm.load_policy("run")
+
+
+def test_a_trained_agent_is_valued_and_calibrated_on_a_log(bear_run):
+    log = CASES / "avoid-fuzzy-bear.csv"
+    assert dyna_cpm.evaluate(bear_run.folder, log=log).predicted_value.mean == pytest.approx(
+        0.6, abs=0.01
+    )
+    assert dyna_cpm.calibrate(bear_run.folder, log=log).verdict == "calibrated"
