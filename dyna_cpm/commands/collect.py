@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from dyna_cpm.commands.behaviors import ready_to_act
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.errors import UserError, check
 from dyna_cpm.storage import PathLike
@@ -42,7 +43,7 @@ def collect(
         env: A built-in name, an MDP file, gymnasium:ID or minatar:GAME.
         episodes: How many to play.
         out: The file to write: .csv, .parquet or .npz.
-        behavior: default, uniform, optimal or a run of train. Default: the MDP's own, else uniform.
+        behavior: default, uniform, optimal or a run. Default: the MDP's own, else uniform.
         epsilon: That behavior's chance of acting uniformly. Default: its own, else 0.1.
         discount: The one for which the behavior 'optimal' is optimal.
         seed: Seeds the episodes.
@@ -60,7 +61,7 @@ def collect(
     own = "default" if entry.mdp and entry.mdp.behavior else "uniform"
     name = own if behavior is None else os.fspath(behavior)
     experiment = request.resolve(entry, {"behavior": name})
-    source = find_behavior(entry, name, epsilon, experiment.discount)
+    source = ready_to_act(find_behavior(entry, name, epsilon, experiment.discount), entry, epsilon)
 
     from dyna_cpm.offline.collecting import log_columns
     from dyna_cpm.training.devices import use_compilation_cache

@@ -52,13 +52,13 @@ class LogTrial:
         check(Seeds, seeds, "--seeds")
         is_named = isinstance(policy, str | os.PathLike)
         name = os.fspath(policy) if is_named else getattr(policy, "__name__", type(policy).__name__)
-        own_discount = None
+        own_discount = DEFAULT_DISCOUNT
         if is_named and re.fullmatch(r"[\w.]+:\w+", name) and not Path(name).exists():
             policy = _import(name)
         elif is_named:
             policy = RunFolder.open(name)
             own_discount = policy.read_experiment().discount
-        discount = next(x for x in (discount, own_discount, DEFAULT_DISCOUNT) if x is not None)
+        discount = own_discount if discount is None else discount
         return cls(policy, name, read_for_values(log, layout, discount), discount, seeds)
 
     def candidate(self) -> "Candidate":

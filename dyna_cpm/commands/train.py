@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from dyna_cpm.commands.behaviors import ready_to_act
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.errors import Interrupted
 from dyna_cpm.evaluation.performance import Performance
@@ -93,7 +94,8 @@ def _learn(plan: Plan, run: RunFolder, should_stop: Callable[[], bool]) -> None:
     use_compilation_cache()
     if isinstance(plan.behavior, Path) and not run.behavior_copy.exists():
         copy_agent(plan.behavior, run.behavior_copy)
-    source = build_acting(plan.env.build(), plan.behavior, plan.experiment)
+    behavior = ready_to_act(plan.behavior, plan.env, plan.experiment.epsilon)
+    source = build_acting(plan.env.build(), behavior, plan.experiment)
     train_in(run, Loop(plan.experiment, source), should_stop)
 
 

@@ -81,7 +81,7 @@ def value_of(evidence: Evidence, members: list[Member], discount: float) -> Valu
     variance += (np.mean([one.grouping for one in found]) / 2) ** 2
     scores = {}
     for name in found[0].scores:
-        by_episode = np.mean([one.scores[name] for one in found], axis=0)
+        by_episode = _pooled([one.scores[name] for one in found], members)
         effective = sum(one.effective_episodes.get(name, np.inf) for one in found)
         if effective >= MIN_EFFECTIVE_EPISODES:
             scores[name] = Scores(by_episode, float(variance))
@@ -90,7 +90,7 @@ def value_of(evidence: Evidence, members: list[Member], discount: float) -> Valu
 
 
 class _Assessment(NamedTuple):
-    scores: dict[str, Float[np.ndarray, "E"]]
+    scores: dict[str, Float[np.ndarray, "held_out"]]
     effective_episodes: dict[str, float]
     unseen: Float[np.ndarray, "A"]
     """The policy's visits to cells in which the log hardly shows that action."""
@@ -125,7 +125,7 @@ def _assess(evidence: Evidence, counts: PerPair, member: Member, discount: float
     thin, needed = np.clip(2 - counts, 0, 1), fit.visits[:, None] * fit.policy
     leaned_on = np.minimum(needed, 1) / (counts + 1) * (1 - thin)
     return _Assessment(
-        scores={name: _spread(found, held_out) for name, found in scores.items()},
+        scores=scores,
         effective_episodes=effective,
         unseen=(needed * thin).sum(0),
         surprise=DOUBT * np.sum(leaned_on**2) * fit.target[log.acted].var(),
@@ -183,14 +183,13 @@ def _self_normalised(
     return mean + weight * (returns - mean), float(weight.sum() ** 2 / np.sum(weight**2))
 
 
-def _spread(scores: np.ndarray, held_out: Bool[np.ndarray, "E"]) -> Float[np.ndarray, "E"]:
-    """Scores for all episodes, with the mean and the standard error of the held-out ones."""
-    spread = np.full(len(held_out), scores.mean())
-    lost = np.sqrt(len(scores) / max(len(scores) - 1, 1))
-    spread[held_out] += (
-        (scores - scores.mean()) / held_out.mean() * (lost if not held_out.all() else 1)
-    )
-    return spread
+def _pooled(parts: list[np.ndarray], members: list[Member]) -> Float[np.ndarray, "E"]:
+    """Scores for all episodes, whose mean is the mean of each member's on its held-out ones."""
+    centre = np.mean([part.mean() for part in parts])
+    pooled = np.full(len(members[0].held_out), centre)
+    for part, member in zip(parts, members, strict=True):
+        pooled[member.held_out] += (part - centre) / member.held_out.mean() / len(members)
+    return pooled
 
 
 def _choose(evidence: Evidence, scores: dict[str, Scores], hidden_cause: bool) -> str:

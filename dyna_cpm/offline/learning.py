@@ -67,9 +67,9 @@ def logged_source(
         )
     rows = steps_of(evidence, adjust=experiment.backdoor != "none"), evidence.cell, log.available
     steps, cell, available = jax.tree.map(lambda x: jax.device_put(x[order]), rows)
-    bounds = np.cumsum([0, *np.bincount(fold)], dtype=np.int32)
+    bounds = jax.device_put(np.cumsum([0, *np.bincount(fold)], dtype=np.int32))
     return Logged(
-        steps, cell, available, *jax.device_put((supported, bounds)), spec, experiment.replay
+        steps, cell, available, jax.device_put(supported), bounds, spec, experiment.replay
     )
 
 
@@ -84,17 +84,13 @@ def steps_of(evidence: Evidence, adjust: bool) -> Step:
         intent /= intent.sum(1, keepdims=True)
     weight = evidence.root_weight if adjust else log.acted
     observation = network_input(evidence.exact, log.encoded, evidence.cell)
-    arrays = (
-        (observation, log.first, np.roll(log.action, 1)),
-        (log.action, intent, np.full(len(log), epsilon)),
-        (log.reward, weight.astype(float)),
+    percept = Percept._make((observation, log.first, np.roll(log.action, 1)))
+    decision = Decision._make((log.action, intent, np.full(len(log), epsilon)))
+    outcome = log.reward, log.ended, log.acted
+    steps = Step._make((percept, (), decision, *outcome, None, weight.astype(float)))
+    return jax.tree.map(
+        lambda x: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False), steps
     )
-    percept, decision, (reward, weight) = jax.tree.map(
-        lambda x: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False), arrays
-    )
-    return Step(
-        Percept(*percept), (), Decision(*decision), reward, log.ended, log.acted, weight=weight
-    )  # pyright: ignore
 
 
 def _round_up(size: int, smallest: int) -> int:

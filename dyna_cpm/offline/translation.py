@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,6 +12,9 @@ from dyna_cpm.logs.layout import normal
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import Feature, Label, Observations, Schema
 from dyna_cpm.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from dyna_cpm.offline.ensemble import Ensemble
 
 
 def env_actions(schema: Schema, spec: EnvSpec) -> Int[np.ndarray, "A"]:
@@ -122,6 +126,16 @@ def placed(
     wide = np.zeros((len(policy), actions))
     wide[:, places] = policy
     return wide
+
+
+def tabulate(
+    ensemble: "Ensemble", index: int, spec: EnvSpec, observations: np.ndarray
+) -> Float[np.ndarray, "N A"]:
+    """One agent's probabilities, with observations and actions in an environment's terms."""
+    actions = env_actions(ensemble.schema, spec)
+    everything = np.ones((len(observations), len(actions)), bool)
+    at = ensemble.situations(from_env(ensemble.schema, spec, observations), everything)
+    return placed(ensemble.decide(index, at)[0], actions, spec.num_actions)
 
 
 def check_fits(schema: Schema, spec: EnvSpec) -> None:

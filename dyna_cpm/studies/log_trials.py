@@ -13,7 +13,7 @@ from dyna_cpm.logs.log import Log
 from dyna_cpm.offline.ensemble import Ensemble
 from dyna_cpm.offline.evidence import Evidence
 from dyna_cpm.offline.improvement import improve_on, resolve
-from dyna_cpm.offline.translation import env_actions, from_env, placed
+from dyna_cpm.offline.translation import tabulate
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
@@ -56,14 +56,8 @@ class Problem:
 
 
 def real_value(problem: Problem, ensemble: Ensemble) -> float:
-    spec, actions = problem.spec, env_actions(ensemble.schema, problem.spec)
-
-    def policy(index: int, observations: np.ndarray) -> np.ndarray:
-        everything = np.ones((len(observations), len(actions)), bool)
-        at = ensemble.situations(from_env(ensemble.schema, spec, observations), everything)
-        return placed(ensemble.decide(index, at)[0], actions, spec.num_actions)
-
-    return float(np.mean([problem.real_value(partial(policy, k)) for k in range(len(ensemble))]))
+    policies = [partial(tabulate, ensemble, index, problem.spec) for index in range(len(ensemble))]
+    return float(np.mean([problem.real_value(policy) for policy in policies]))
 
 
 @dataclass(frozen=True)

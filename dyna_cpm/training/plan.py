@@ -17,14 +17,15 @@ from dyna_cpm.training.experiment import Request, flatten
 from dyna_cpm.training.run_folder import Header, RunFolder
 
 BehaviorSource = TableBehavior | Path | None
-"""A fixed intent, a saved agent's checkpoint, or None for the learning agent itself."""
+"""A fixed intent, a trained agent's checkpoint, or None for the learning agent itself."""
 
 
 @dataclass(frozen=True)
 class Plan:
     experiment: Experiment
     env: EnvEntry
-    behavior: BehaviorSource
+    behavior: BehaviorSource | RunFolder
+    """A RunFolder is a run of improve."""
     resumed: RunFolder | None
 
 
@@ -50,7 +51,7 @@ def plan_training(request: Request, out: PathLike | None, resume: bool) -> Plan:
 
 def find_behavior(
     env: EnvEntry, name: str | None, epsilon: float | None, discount: float
-) -> BehaviorSource:
+) -> BehaviorSource | RunFolder:
     if name is None:
         return None
     if name in NAMES and env.mdp:
@@ -65,10 +66,11 @@ def find_behavior(
         )
     run = RunFolder.open(name)
     if run.from_log:
-        raise UserError(
-            f"--behavior {name} was written by improve, and a behavior must come from train. "
-            "To act with it, use load_policy."
-        )
+        if env.mdp is None:
+            raise UserError(
+                f"--behavior {name} was learned from a log, and acts only in a tabular MDP."
+            )
+        return run
     Header.read(run.checkpoint).check_fits(env, f"--behavior {name}")
     return run.checkpoint
 

@@ -24,9 +24,9 @@ UNSEEN = CASES / "unseen-bear.csv"
 DEFAULTS = Request.read(None, LogExperiment)
 
 
-def improved(log):
-    evidence = Evidence.of(log)
-    return improve_on(evidence, resolve(DEFAULTS, evidence, {"env": "", "discount": 1.0}))
+def improved(log, **settings):
+    evidence, request = Evidence.of(log), Request.read({"log": settings}, LogExperiment)
+    return improve_on(evidence, resolve(request, evidence, {"env": "", "discount": 1.0}))
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +53,11 @@ def test_the_saved_policy_speaks_the_logs_terms(unseen_bear):
         policy.act(dm_env.restart({"obs_state": "s9"}))
     lenient = dyna_cpm.load_policy(unseen_bear.folder, fallback=0)
     assert lenient.act(dm_env.restart({"obs_state": "s9"})) == 0
+
+
+def test_the_next_log_can_come_from_the_improved_policy(unseen_bear):
+    dyna_cpm.collect("avoid-fuzzy-bear", episodes=50, behavior=unseen_bear.folder, out="next.csv")
+    assert set(pl.read_csv("next.csv").filter(step=0)["intended_action"]) == {1}
 
 
 def test_the_runs_own_log_is_recognised(unseen_bear):
@@ -99,7 +104,7 @@ def test_pure_noise_is_not_mistaken_for_a_better_action():
     estimates = []
     for rng in map(np.random.default_rng, range(12)):
         log = as_log({"action": np.arange(200) % 20, "reward": rng.normal(size=200)})
-        estimates.append(improved(log).valuation.headline.estimate)
+        estimates.append(improved(log, updates=150).valuation.headline.estimate)
     assert sum(e.low < 0 < e.high for e in estimates) >= 11
     # The best-looking of 20 actions averages 0.59.
     assert np.mean([e.mean for e in estimates]) < 0.25
