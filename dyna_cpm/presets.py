@@ -34,7 +34,7 @@ GRID: Changes = {
     "optimizer": {"learning_rate": 1.5e-3},
 }
 
-# Memory adds nothing to the full state, and it would let the critic tell how near a cut is.
+# Memory adds nothing to the full state, and without it a policy has an exact value.
 FULL_STATE: Changes = {"network": {"memory": False}}
 
 FEW_STATES = 100
