@@ -44,6 +44,9 @@ SMALL_NETWORK: Changes = {"network": {"width": 64, "model_width": 64}}
 OFF_POLICY: Changes = {"loss": {"real": 0.0, "simulated": 1.0}}
 
 
+# A fixed behavior rarely takes the best actions, and none of its experience goes stale.
+OFF_POLICY_TABLE: Changes = {"steps": 1_000_000, "replay": {"capacity": 500_000}}
+
 # A foreign logger's z can reveal what the new policy will never see, and pi_h would profit from
 # it. So a log's policy learns from one simulated step; the model is still trained, and checked,
 # to three.
@@ -75,5 +78,6 @@ def defaults_for(spec: EnvSpec, preset: Preset, off_policy: bool) -> dict[str, A
         FULL_STATE if spec.num_states is not None else {},
         SMALL_NETWORK if 0 < (spec.num_states or 0) <= FEW_STATES else {},
         OFF_POLICY if off_policy else {},
+        OFF_POLICY_TABLE if off_policy and spec.num_states is not None else {},
         PRESETS[preset],
     )

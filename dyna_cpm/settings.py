@@ -110,7 +110,7 @@ class Experiment(Settings):
 
 class LogSettings(Settings):
     updates: Count = 1000
-    min_count: Weight = 3.0
+    min_count: Weight = 5.0
     evidence: Weight = 0.5
 
 

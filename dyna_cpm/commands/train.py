@@ -37,7 +37,7 @@ def train(
 
     Args:
         env: A built-in name, an MDP file, gymnasium:ID or minatar:GAME.
-        steps: Environment steps for each seed. Default: 500000, or 1000000 for grids.
+        steps: Environment steps for each seed. Default: 500000; 1000000 for grids or a behavior.
         behavior: Learn from this policy's experience alone: default, uniform, optimal or a run.
         epsilon: That behavior's chance of acting uniformly. Default: its own, else 0.1.
         backdoor: intended-action (the default), or none for the non-causal model.

@@ -21,7 +21,7 @@ class Logged:
     steps: Step
     cell: Int[Array, "N"]
     available: Bool[Array, "N A"]
-    supported: Bool[Array, "K M A"]
+    supported: Bool[Array, "M A"]
     bounds: Int[Array, "K+1"]
     """Where each fold begins, and where the rows end. The arrays may be padded beyond that."""
     spec: EnvSpec = field(metadata={"static": True})
@@ -44,7 +44,7 @@ class Logged:
         start = jax.random.randint(key, (self.replay.windows, 1), 0, size)
         row = (after + (start + jnp.arange(self.replay.window_length + 1)) % size) % total
         available = self.available[row]
-        support = self.supported[state, self.cell[row]] & available
+        support = self.supported[self.cell[row]] & available
         windows = jax.tree.map(lambda x: x[row], self.steps)
         # With nothing supported the guard will follow the logger, whose choice stands in for it.
         taken = jax.nn.one_hot(windows.decision.action, self.spec.num_actions, dtype=bool)

@@ -42,7 +42,7 @@ class Tables(NamedTuple):
     """K agents, M cells, A actions, and the E episodes that they were fitted to."""
 
     behavior: Float[np.ndarray, "M A"]
-    supported: Bool[np.ndarray, "K M A"]
+    supported: Bool[np.ndarray, "M A"]
     trusted: Bool[np.ndarray, "K M"]
     q: Float[np.ndarray, "K M A"]
     fingerprints: UInt64[np.ndarray, "E"]
@@ -125,7 +125,7 @@ class Ensemble:
     ) -> tuple[Float[np.ndarray, "N A"], Float[np.ndarray, "N"]]:
         """One agent's probabilities and fitted values. In the unknown it copies the logger."""
         tables = self.tables
-        guard = Guard(tables.behavior, tables.supported[index], tables.trusted[index])
+        guard = Guard(tables.behavior, tables.supported, tables.trusted[index])
         policy = guard.apply(
             self.networks.outputs(index, at.encoded, at.cell)[0], at.cell, at.available
         )

@@ -193,22 +193,21 @@ def _pooled(parts: list[np.ndarray], members: list[Member]) -> Float[np.ndarray,
 
 
 def _choose(evidence: Evidence, scores: dict[str, Scores], hidden_cause: bool) -> str:
-    """The fitted estimate, unless the one that needs no Markov assumption contradicts it."""
-    sound = _sound_weighting(evidence)
+    """The fitted estimate, unless those that need no Markov assumption contradict it."""
     if "doubly_robust" not in scores:
         return "fitted_q"
-    weighted = min(("doubly_robust", sound), key=lambda name: scores[name].standard_error)
-    gap = scores[weighted] - scores["fitted_q"]
-    error = max(
-        gap.standard_error,
-        scores["fitted_q"].standard_error,
-        1e-3 * abs(scores["fitted_q"].estimate.mean),
-    )
-    return (
-        weighted
-        if abs(gap.by_episode.mean()) > (2 if hidden_cause else DISAGREEMENT) * error
-        else "fitted_q"
-    )
+    fitted, weighted = scores["fitted_q"], ["doubly_robust", _sound_weighting(evidence)]
+    narrower = min(weighted, key=lambda name: scores[name].standard_error)
+
+    def contradicts(name: str, errors: float) -> bool:
+        gap = scores[name] - fitted
+        error = max(gap.standard_error, fitted.standard_error, 1e-3 * abs(fitted.estimate.mean))
+        return abs(gap.by_episode.mean()) > errors * error
+
+    if hidden_cause:
+        return narrower if contradicts(narrower, 2) else "fitted_q"
+    # Weights have heavy tails, so with no sign of a hidden cause one estimate's word is too little.
+    return narrower if all(contradicts(name, DISAGREEMENT) for name in weighted) else "fitted_q"
 
 
 def _intent_matters(evidence: Evidence, fit: Fit) -> bool:

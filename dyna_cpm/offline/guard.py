@@ -32,8 +32,10 @@ class Guard(NamedTuple):
         return np.where((self.trusted[cell] & options.any(1))[:, None], learned, fallback)
 
 
-def supported_actions(evidence: Evidence, rows: Rows, min_count: float) -> Bool[np.ndarray, "M A"]:
-    return evidence.effective_counts(rows) >= min_count - 1e-6
+def supported_actions(evidence: Evidence, min_count: float) -> Bool[np.ndarray, "M A"]:
+    """Counted on the whole log, which uses no outcome. Counting on an agent's own folds would
+    favour actions that its held-out fold happens to lack, and so cannot check."""
+    return evidence.effective_counts(evidence.log.acted) >= min_count - 1e-6
 
 
 def build_guard(

@@ -69,9 +69,8 @@ def improve_on(
     def policy(index: int, guard: Guard) -> RowPolicy:
         return guard.apply(logits(index), evidence.cell, log.available)
 
-    guards = []
+    guards, supported = [], supported_actions(evidence, settings.min_count)
     for index, rows in enumerate(training):
-        supported = supported_actions(evidence, rows, settings.min_count)
         guards.append(
             build_guard(evidence, logits(index), supported, rows, discount, settings.evidence)
         )
@@ -87,7 +86,7 @@ def improve_on(
             guards, valuation = copies, copied
 
     q = [fit_q(evidence, policy(k, guards[k]), rows, discount).q for k, rows in enumerate(training)]
-    _, supported, trusted = map(np.stack, zip(*guards, strict=True))
+    trusted = np.stack([guard.trusted for guard in guards])
     tables = Tables(evidence.behavior, supported, trusted, np.stack(q), log.fingerprints, folds)
     description = Description(
         terms=log.schema, exact=evidence.exact, value=valuation.headline.estimate

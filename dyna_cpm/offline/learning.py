@@ -55,10 +55,8 @@ def logged_source(
     order = np.argsort(fold, kind="stable")
     # Sizes are rounded up so that similar logs share a compiled program.
     order = np.pad(order, (0, _round_up(len(order), SMALLEST_PADDING) - len(order)))
-    supported = np.zeros((experiment.seeds, cells, log.num_actions), bool)
-    for index in range(experiment.seeds):
-        found = supported_actions(evidence, fold != index, experiment.log.min_count)
-        supported[index, : len(found)] = found
+    supported = supported_actions(evidence, experiment.log.min_count)
+    supported = np.pad(supported, ((0, cells - len(supported)), (0, 0)))
     if evidence.exact:
         spec = EnvSpec(log.num_actions, 1, num_states=cells)
     else:

@@ -20,7 +20,7 @@ SIZES = {
     "steps": 150_000,
     "seeds": 6,
     "network": {"width": 32, "model_width": 32},
-    "replay": {"windows": 16},
+    "replay": {"capacity": 100_000, "windows": 16},
     "optimizer": {"learning_rate": 0.006},
 }
 SKILLS = {"worst": -30.0, "poor": -3.0, "uniform": 0.0, "decent": 3.0, "best": 30.0}

@@ -30,7 +30,7 @@ def toy_text(game: str, episodes: int, seed: int) -> Problem:
 
 @cache
 def _sepsis_mdp() -> Mdp:
-    """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024), with the clinicians as its behavior."""
+    """The MDP of the package icu-sepsis, with the clinicians as its behavior."""
     package = importlib.util.find_spec("icu_sepsis")
     assert package and package.origin
     with np.load(Path(package.origin).parent / "envs" / "assets" / "dynamics.npz") as data:

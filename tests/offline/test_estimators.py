@@ -116,9 +116,7 @@ def test_the_guard_follows_the_logger_where_the_log_cannot_tell():
     columns = {"obs_state": state, "action": action, "reward": noise + 5 * action * (state != 1)}
     evidence = Evidence.of(as_log(columns | {"available_1": state != 3}))
     log, logits = evidence.log, np.tile([0.0, 1.0], (400, 1))
-    guard = build_guard(
-        evidence, logits, supported_actions(evidence, log.acted, 3), log.acted, 1.0, 0.5
-    )
+    guard = build_guard(evidence, logits, supported_actions(evidence, 3), log.acted, 1.0, 0.5)
     chance = guard.apply(logits, evidence.cell, log.available)[::100, 1]
     assert chance == pytest.approx([1, 0.5, 0, 0], abs=0.011)
 
