@@ -58,7 +58,7 @@ class LogTrial:
         elif is_named:
             policy = RunFolder.open(name)
             own_discount = policy.read_experiment().discount
-        discount = own_discount if discount is None else discount
+        discount = float(own_discount if discount is None else discount)
         return cls(policy, name, read_for_values(log, layout, discount), discount, seeds)
 
     def candidate(self) -> "Candidate":
