@@ -13,7 +13,7 @@ from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.errors import UserError
 from dyna_cpm.evaluation.exact import exact_values
-from dyna_cpm.presets import Changes
+from dyna_cpm.presets import PRESETS, Changes, merge
 from dyna_cpm.training.devices import use_compilation_cache
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.loop import Loop
@@ -41,7 +41,9 @@ def compare(
     entry, stop = EnvEntry("", mdps[0].spec, mdps[0]), threading.Event()
 
     def train(name: str) -> Curve:
-        experiment = request.resolve(entry, sizes, LEARNERS[name], {"behavior": "default"})
+        # What makes the learner a baseline wins over the study's sizes.
+        baseline = merge(PRESETS[LEARNERS[name].get("preset", "default")], LEARNERS[name])
+        experiment = request.resolve(entry, sizes, baseline, {"behavior": "default"})
         experiment = experiment.model_copy(update={"seeds": len(mdps)})
         if experiment.network.memory:
             raise UserError("Exact values need a policy without memory. Leave network.memory out.")

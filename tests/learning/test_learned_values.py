@@ -33,6 +33,7 @@ def test_figure_7():
     for learner in (study.causal, study.one_step):
         assert learner.real_value.mean == pytest.approx(exact.optimal_value, abs=0.01)
         assert learner.predicted_value.mean == pytest.approx(exact.causal_value, abs=0.02)
+    assert study.one_step != study.causal
     assert study.non_causal.real_value.mean == pytest.approx(0.5, abs=0.02)
     assert study.non_causal.predicted_value.mean == pytest.approx(exact.non_causal_value, abs=0.05)
     assert (study.folder / "off-policy.png").is_file()
