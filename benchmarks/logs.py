@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dyna_cpm.offline.translation import env_actions, to_env
+from dyna_cpm.offline.env_terms import env_actions, to_env
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.storage import new_folder, write_json
 from dyna_cpm.studies.log_problems import PROBLEMS

@@ -6,12 +6,14 @@ from dyna_cpm.commands.collect import collect
 from dyna_cpm.commands.evaluate import evaluate
 from dyna_cpm.commands.improve import improve
 from dyna_cpm.commands.load_policy import load_policy
+from dyna_cpm.commands.make_env import make_env
 from dyna_cpm.commands.study import study
 from dyna_cpm.commands.train import train
-from dyna_cpm.errors import NonFiniteError, UserError
+from dyna_cpm.errors import EnvError, NonFiniteError, UserError
 from dyna_cpm.evaluation.estimates import Estimate
 
 __all__ = [
+    "EnvError",
     "Estimate",
     "NonFiniteError",
     "UserError",
@@ -21,6 +23,7 @@ __all__ = [
     "evaluate",
     "improve",
     "load_policy",
+    "make_env",
     "study",
     "train",
 ]

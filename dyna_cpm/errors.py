@@ -2,7 +2,9 @@
 
 import difflib
 import importlib.util
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,12 +14,23 @@ class UserError(ValueError):
     """A mistake in the input. The message names the cause, the place and the mend."""
 
 
+class EnvError(UserError):
+    """An environment raised, or broke its own spec. The message names it and the step."""
+
+
 class NonFiniteError(FloatingPointError):
     """Training or evaluation met a NaN or an infinity."""
 
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. The message says how to resume it."""
+
+
+def origin(error: BaseException) -> str:
+    """An exception and the line that raised it, in place of a traceback."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    text = ": ".join([type(error).__name__, *str(error).splitlines()[:1]])
+    return f"{text} ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
@@ -39,9 +52,8 @@ def check(kind: Any, value: Any, flag: str) -> None:
         raise UserError(f"{flag} is {value!r}: {error.errors()[0]['msg'].lower()}.") from None
 
 
-def require(module: str, extra: str, purpose: str) -> None:
+def require(module: str, extra: str | None, purpose: str) -> None:
     """Refuses to go on without an optional dependency."""
     if importlib.util.find_spec(module) is None:
-        raise UserError(
-            f"{purpose} needs the package '{module}'. Install it, or the extra '{extra}'."
-        )
+        alternative = f", or the extra '{extra}'" if extra else ""
+        raise UserError(f"{purpose} needs the package '{module}'. Install it{alternative}.")

@@ -6,11 +6,13 @@ A: actions. Z: backdoor values. S: agent state features. H: model state features
 
 from typing import Any, NamedTuple, Protocol
 
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.spec import EnvSpec
 
-Observation = Shaped[Array, "..."]
+Observation = Any
+"""An array, or a tuple of them; see `EnvSpec`."""
 Memory = Any
 """A pytree that a recurrent policy carries between steps; empty when it has no memory."""
 
@@ -21,10 +23,12 @@ class Outcome(NamedTuple):
     observation: Observation
     reward: Float[Array, "..."]
     ended: Bool[Array, "..."]
+    cut: Bool[Array, "..."] | None = None
+    """From an environment that may stop an episode which has not ended, and cannot go on."""
 
 
 class Environment(Protocol):
-    """A pure JAX environment, itself a pytree. It neither cuts nor restarts episodes."""
+    """A pure JAX environment, itself a pytree. Its caller restarts it and keeps the time."""
 
     @property
     def spec(self) -> EnvSpec: ...
@@ -50,12 +54,20 @@ class Decision(NamedTuple):
     action: Int[Array, "..."]
     intent: Float[Array, "... A"]
     epsilon: Float[Array, "..."]
+    allowed: Bool[Array, "... A"] | None = None
+
+    @property
+    def alternatives(self) -> Float[Array, "... A"]:
+        """What exploration does: it is uniform over the allowed actions."""
+        if self.allowed is None:
+            return jnp.full_like(self.intent, 1 / self.intent.shape[-1])
+        return self.allowed / jnp.maximum(self.allowed.sum(-1, keepdims=True), 1)
 
     @property
     def probabilities(self) -> Float[Array, "... A"]:
         """The chance that each action had of being executed."""
         epsilon = self.epsilon[..., None]
-        return (1 - epsilon) * self.intent + epsilon / self.intent.shape[-1]
+        return (1 - epsilon) * self.intent + epsilon * self.alternatives
 
 
 class Step(NamedTuple):

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import dm_env
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
+from dyna_cpm.envs.packing import SpecError, as_array, faults, pack, take_apart
 from dyna_cpm.errors import UserError
 from dyna_cpm.interfaces import Memory, Percept
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.spec import EnvSpec
 
 
 class PolicyDecision(NamedTuple):
@@ -38,13 +40,17 @@ class Policy(ABC):
         self._memory: PolicyMemory | None = None
         self._rng = np.random.default_rng(seed)
 
-    def act(self, timestep: dm_env.TimeStep) -> Any:
+    def act(self, timestep: dm_env.TimeStep, action_mask: Any = None) -> Any:
         """The action for one episode at a time. Memory resets on a first step."""
-        decision, self._memory = self.step(self._memory, timestep)
+        decision, self._memory = self.step(self._memory, timestep, action_mask=action_mask)
         return decision.action
 
     def step(
-        self, memory: PolicyMemory | None, timestep: dm_env.TimeStep, executed_action: Any = None
+        self,
+        memory: PolicyMemory | None,
+        timestep: dm_env.TimeStep,
+        executed_action: Any = None,
+        action_mask: Any = None,
     ) -> tuple[PolicyDecision, PolicyMemory]:
         """One decision, for callers that keep a memory for each of several episodes.
 
@@ -52,6 +58,7 @@ class Policy(ABC):
             memory: What the previous call returned; None at the start.
             timestep: What the environment last returned.
             executed_action: The action that led to `timestep`, if not the one that was decided.
+            action_mask: Which actions are allowed, where the observation does not say.
         """
         if not hasattr(timestep, "step_type"):
             raise UserError(
@@ -62,17 +69,28 @@ class Policy(ABC):
             state, previous = memory
             if executed_action is not None:
                 previous = self._action_index(executed_action, "executed_action")
-        probabilities, value, state = self._decide(state, timestep.observation, previous)
+        probabilities, value, state = self._decide(
+            state, timestep.observation, action_mask, previous
+        )
         index = int(self._rng.choice(len(probabilities), p=probabilities))
         return PolicyDecision(self.actions[index], probabilities, value), PolicyMemory(state, index)
 
     @abstractmethod
     def _decide(
-        self, memory: Any, observation: Any, previous: int | None
+        self, memory: Any, observation: Any, mask: Any, previous: int | None
     ) -> tuple[np.ndarray, float, Any]:
         """Probabilities, value and new memory. `previous` is None at the start of an episode."""
 
+    def _allowed_by(self, mask: Any) -> Bool[np.ndarray, "A"]:
+        allowed = np.ones(len(self.actions), bool) if mask is None else np.asarray(mask, bool)
+        if allowed.shape != (len(self.actions),) or not allowed.any():
+            raise UserError(
+                f"action_mask is {mask!r}; it needs {len(self.actions)} entries, and one allowed."
+            )
+        return allowed
+
     def _action_index(self, action: Any, name: str) -> int:
+        action = tuple(np.ravel(action).tolist()) if np.ndim(action) else action
         if action not in self.actions:
             raise UserError(f"{name} is {action!r}; it must be one of {self.actions[:20]}.")
         return self.actions.index(action)
@@ -82,20 +100,24 @@ class AgentPolicy(Policy):
     """An agent from `train`."""
 
     def __init__(self, architecture: Architecture, weights: Weights, seed: int | None = None):
-        super().__init__(range(architecture.spec.num_actions), seed)
+        super().__init__(architecture.spec.actions, seed)
         self._spec, self._blank = architecture.spec, architecture.blank_memory()
         self._forward = partial(_forward, architecture, weights)
 
     def _decide(
-        self, memory: Any, observation: Any, previous: int | None
+        self, memory: Any, observation: Any, mask: Any, previous: int | None
     ) -> tuple[np.ndarray, float, Any]:
         past = np.array([previous is None, previous or 0], np.int32)
         memory = self._blank if previous is None else memory
-        output, memory = self._forward(memory, self._check(observation), past)
+        output, memory = self._forward(memory, self._check(observation, mask), past)
         output = np.asarray(output, float)
         return output[:-1] / output[:-1].sum(), float(output[-1]), memory
 
-    def _check(self, observation: Any) -> Any:
+    def _check(self, observation: Any, mask: Any) -> Any:
+        if mask is not None and not self._spec.masked:
+            raise UserError("This policy was trained without action masks. Leave action_mask out.")
+        if self._spec.parts:
+            return _packed(self._spec, observation, mask)
         if self._spec.num_states is not None:
             return np.int32(_index(observation, self._spec.num_states, "The observation"))
         array, shape = np.asarray(observation), self._spec.observation_shape
@@ -105,6 +127,21 @@ class AgentPolicy(Policy):
                 f"{array.dtype} in shape {array.shape}."
             )
         return array.astype(np.float32)
+
+
+def _packed(spec: EnvSpec, observation: Any, mask: Any) -> tuple:
+    try:
+        values = zip(spec.parts, take_apart(spec, observation, mask), strict=True)
+        packed = pack(spec, [as_array(part, value) for part, value in values])
+        for fault, found in faults(spec, packed, np.True_).items():
+            if found:
+                raise SpecError(fault)
+    except SpecError as error:
+        hint = " Pass the mask as action_mask=." if spec.masked and mask is None else ""
+        raise UserError(
+            f"The policy was given {error}. It takes {spec.describe()}.{hint}"
+        ) from None
+    return packed
 
 
 def _index(value: Any, count: int, name: str) -> int:
@@ -120,5 +157,5 @@ def _forward(
 ) -> tuple[Float[Array, "A+1"], Memory]:
     """The probabilities and then the value, in one array: a transfer costs more than the sums."""
     agent = Agent(architecture, weights)
-    s, memory = agent.observe(memory, Percept(observation, past[0] > 0, past[1]))
-    return jax.numpy.append(jax.nn.softmax(agent.policy(s)), agent.value(s)), memory
+    policy, value, memory = agent.decide(memory, Percept(observation, past[0] > 0, past[1]))
+    return jax.numpy.append(policy, value), memory

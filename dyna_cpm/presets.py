@@ -1,9 +1,10 @@
 """Named changes to the default settings, and the order in which changes apply."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from dyna_cpm.settings import Preset
+from dyna_cpm.settings import Experiment, Preset
 from dyna_cpm.spec import EnvSpec
 
 Changes = Mapping[str, Any]
@@ -16,6 +17,23 @@ PRESETS: dict[Preset, Changes] = {
     },
     "one-step": {"simulation": {"depth": 1}},
     "no-simulation": {"simulation": {"depth": 0}, "loss": {"real": 1.0}},
+}
+
+REPLAY_ENTRIES = 250_000_000
+"""By default the replay holds no more numbers of observations than this."""
+
+VECTOR: Changes = {
+    "steps": 300_000,
+    "network": {"width": 64, "model_width": 64},
+    "acting": {
+        "environments": 16,
+        "steps_per_update": 2,
+        "epsilon_end": 0.02,
+        "epsilon_decay": 0.1,
+    },
+    "replay": {"capacity": 50_000, "windows": 16, "window_length": 16},
+    "loss": {"entropy_start": 0.2},
+    "optimizer": {"learning_rate": 2e-3},
 }
 
 GRID: Changes = {
@@ -71,13 +89,20 @@ def merge(*layers: Changes) -> dict[str, Any]:
     return merged
 
 
-def defaults_for(spec: EnvSpec, preset: Preset, off_policy: bool) -> dict[str, Any]:
-    """The changes that a kind of observation, a source of experience and a preset call for."""
-    return merge(
-        GRID if spec.is_grid else {},
-        FULL_STATE if spec.num_states is not None else {},
+def defaults_for(spec: EnvSpec, off_policy: bool, copies: int | None) -> dict[str, Any]:
+    """The changes that a kind of observation and a source of experience call for.
+
+    `copies` is the number of environments, where the user's object fixes it.
+    """
+    defaults = merge(
+        Experiment(env="").model_dump(include={"acting", "replay"}),
+        GRID if spec.is_grid else VECTOR if spec.num_states is None else FULL_STATE,
         SMALL_NETWORK if 0 < (spec.num_states or 0) <= FEW_STATES else {},
         OFF_POLICY if off_policy else {},
         OFF_POLICY_TABLE if off_policy and spec.num_states is not None else {},
-        PRESETS[preset],
     )
+    acting, fitting = defaults["acting"], REPLAY_ENTRIES // sum(map(math.prod, spec.shapes))
+    if copies is not None:
+        steps = round(acting["environments"] * acting["steps_per_update"] / copies)
+        acting |= {"environments": copies, "steps_per_update": max(steps, 1)}
+    return merge(defaults, {"replay": {"capacity": min(defaults["replay"]["capacity"], fitting)}})

@@ -27,6 +27,7 @@ class NetworkSettings(Settings):
     width: Width = 128
     model_width: Width = 128
     channels: Width = 16
+    view_radius: Annotated[int, Field(ge=0, le=64)] = 0
     memory: bool = True
 
 
@@ -36,6 +37,7 @@ class ActingSettings(Settings):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.1
     epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.3
+    threads: bool = True
 
     @property
     def steps_per_round(self) -> int:

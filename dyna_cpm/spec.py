@@ -1,27 +1,94 @@
 """What an agent needs to know about an environment."""
 
+import itertools
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+Shape = tuple[int, ...]
+MASK = "action_mask"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation as the user's environment gives it."""
+
+    path: tuple[str | int, ...]
+    """The keys and positions that lead to it."""
+    shape: Shape
+    dtype: str
+    values: tuple[tuple[int, int], ...] = ()
+    """Where the entries are categories: each one's first value and number of values."""
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, self.path))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """Shapes and limits of a discrete-action environment."""
+    """Shapes and limits of a discrete-action environment.
+
+    The agent sees one array, or where there are `parts`, a tuple: the grids, then one vector.
+    """
 
     num_actions: int
     time_limit: int
     """Steps after which an episode is cut. A cut is not an ending."""
-    observation_shape: tuple[int, ...] = ()
+    observation_shape: Shape = ()
+    """Of the first array."""
     num_states: int | None = None
     """Set when the observation is the index of the full state."""
     categories: tuple[int, ...] = ()
     """A vector's first entries are the codes of categories, with this many values each."""
+    more_shapes: tuple[Shape, ...] = ()
+    parts: tuple[Part, ...] = ()
+    """What the arrays were packed from."""
+    masked: bool = False
+    """The last part, and so the vector's last entries, say which actions are allowed."""
+    action: Part | None = None
+    """The user's form of an action, where that is not its index."""
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return self.observation_shape, *self.more_shapes
 
     @property
     def is_grid(self) -> bool:
         return len(self.observation_shape) == 3
 
+    @cached_property
+    def actions(self) -> list[Any]:
+        """Each action in the user's terms: a number, or a tuple with one for each entry."""
+        if self.action is None:
+            return list(range(self.num_actions))
+        ranges = [range(first, first + count) for first, count in self.action.values]
+        return list(itertools.product(*ranges) if self.action.shape else ranges[0])
+
+    def allowed(self, observation: Any) -> Any:
+        """The action mask, or None. A last observation may allow nothing: that allows all."""
+        if not self.masked:
+            return None
+        mask = observation[-1][..., -self.num_actions :] > 0
+        return mask | ~mask.any(-1, keepdims=True)
+
     def describe(self) -> str:
         """The parts that an agent's networks depend on, in words."""
+        actions = f"{self.num_actions} actions" + (
+            f" from {self.actions[0]}" if self.action else ""
+        )
         if self.num_states is not None:
-            return f"{self.num_states} states and {self.num_actions} actions"
-        return f"observations of shape {self.observation_shape} and {self.num_actions} actions"
+            return f"{self.num_states} states and {actions}"
+        parts = self.parts or [Part((), self.observation_shape, "")]
+        return f"observations {', '.join(map(_describe, parts))} and {actions}"
+
+
+def _describe(part: Part) -> str:
+    ranges = dict.fromkeys(f"{first} to {first + count - 1}" for first, count in part.values)
+    text = f"'{part.name}' " if part.path else ""
+    return f"{text}of shape {part.shape}" + (f" ({', '.join(ranges)})" if ranges else "")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dyna_cpm.envs.catalog import EnvEntry
+from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.mdp import TableBehavior
 from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
 from dyna_cpm.training.plan import BehaviorSource
@@ -16,7 +16,7 @@ def ready_to_act(
     if not isinstance(source, RunFolder):
         return source
     from dyna_cpm.offline.ensemble import Ensemble
-    from dyna_cpm.offline.translation import tabulate
+    from dyna_cpm.offline.env_terms import tabulate
 
     ensemble, states = Ensemble.load(source), np.arange(env.spec.num_states or 0)
     intent = np.mean(

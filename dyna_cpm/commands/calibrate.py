@@ -1,7 +1,7 @@
 """`calibrate`: predicted against realised values."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Calibration(Performance):
 def calibrate(
     run: PathLike,
     *,
-    env: PathLike | None = None,
+    env: Any = None,
     log: PathLike | None = None,
     episodes: int | None = None,
     discount: float | None = None,
@@ -90,7 +90,8 @@ def _in_env(trial: Trial, out: PathLike | None) -> Calibration:
     recorded = min(trial.env.spec.time_limit, RECORDED_STEPS)
     performance, played = trial.perform(new_folder(out, "calibrate"), recorded)
     episode = np.flatnonzero(played.alive) // played.alive.shape[-1]
-    deciles = by_decile(played.predicted[played.alive], played.returns[played.alive], episode)
+    returns = played.returns + played.beyond
+    deciles = by_decile(played.predicted[played.alive], returns[played.alive], episode)
     return Calibration(**vars(performance), calibration_error=mean_gap(deciles), deciles=deciles)
 
 

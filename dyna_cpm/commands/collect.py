@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -28,7 +28,7 @@ class Collection:
 
 
 def collect(
-    env: PathLike,
+    env: Any,
     *,
     episodes: int,
     out: PathLike,
@@ -40,7 +40,7 @@ def collect(
     """Write a log of a behavior, with its intended actions and probabilities.
 
     Args:
-        env: A built-in name, an MDP file, gymnasium:ID or minatar:GAME.
+        env: A built-in, an MDP file, gymnasium:ID, minatar:GAME, bsuite:ID or my_module:make_env.
         episodes: How many to play.
         out: The file to write: .csv, .parquet or .npz.
         behavior: default, uniform, optimal or a run. Default: the MDP's own, else uniform.
@@ -49,11 +49,12 @@ def collect(
         seed: Seeds the episodes.
     """
     from dyna_cpm.logs.writer import SUFFIXES, write_log
+    from dyna_cpm.offline.env_terms import fits_a_table
 
     check(EpisodeCount, episodes, "--episodes")
     request = Request.read(None, epsilon=epsilon, discount=discount, seed=seed)
-    entry, path = find_env(os.fspath(env)), Path(out).expanduser()
-    suffixes = SUFFIXES if entry.mdp else SUFFIXES[1:]
+    entry, path = find_env(env), Path(out).expanduser()
+    suffixes = SUFFIXES if fits_a_table(entry.spec) else SUFFIXES[1:]
     if path.suffix.lower() not in suffixes:
         raise UserError(f"--out {out} must end in {' or '.join(suffixes)} for {entry.name}.")
     if path.exists():

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 def evaluate(
     run: Any,
     *,
-    env: PathLike | None = None,
+    env: Any = None,
     log: PathLike | None = None,
     episodes: int | None = None,
+    gif: bool = False,
     discount: float | None = None,
     seed: int = 0,
     seeds: int | None = None,
@@ -34,6 +35,7 @@ def evaluate(
         env: Another environment of the same shape. Default: the run's own.
         log: Estimate the value from this log, and play nothing.
         episodes: How many to play. Default: as many as fit a budget of steps.
+        gif: Also save one episode, as episode.gif.
         discount: Default: the run's own, else 0.99.
         seed: Seeds the episodes.
         seeds: How many of a trained run's agents to use. Default: all.
@@ -45,7 +47,7 @@ def evaluate(
     """
     check_vacant(out)
     if log is not None:
-        refuse_flags("does not go with --log", env=env, episodes=episodes)
+        refuse_flags("does not go with --log", env=env, episodes=episodes, gif=gif or None)
         layout = Layout.of(columns, observations, categories, decimal)
         return _on_log(LogTrial.check(run, log, layout, discount, seeds), out)
     trial = Trial.check(run, env, discount, seed, seeds, episodes)
@@ -54,6 +56,8 @@ def evaluate(
     from dyna_cpm.evaluation.report import publish
 
     publish(performance, f"Evaluation of {run}", [])
+    if gif:
+        trial.film(performance.folder / "episode.gif")
     return performance
 
 

@@ -1,14 +1,14 @@
 """`improve`: a better policy from a log alone, and what it is worth."""
 
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dyna_cpm.commands.on_log import read_for_values
 from dyna_cpm.commands.trial import Trial
-from dyna_cpm.envs.catalog import DEFAULT_DISCOUNT, EnvEntry, find_env
+from dyna_cpm.envs.catalog import find_env
+from dyna_cpm.envs.entry import DEFAULT_DISCOUNT, EnvEntry
 from dyna_cpm.errors import UserError
 from dyna_cpm.logs.layout import Layout, Names, Renames
 from dyna_cpm.settings import BackdoorKind, LogExperiment, Preset, SimulationSettings
@@ -28,7 +28,7 @@ COMPARISON_UPDATES = 1000
 def improve(
     log: PathLike,
     *,
-    env: PathLike | None = None,
+    env: Any = None,
     discount: float | None = None,
     backdoor: BackdoorKind | None = None,
     preset: Preset | None = None,
@@ -68,7 +68,7 @@ def improve(
     request = Request.read(config, LogExperiment, **flags)
     request.refuse(["env", "steps", "behavior", "epsilon", "acting"], "has no meaning for a log")
     check_vacant(out)
-    entry = None if env is None else find_env(os.fspath(env))
+    entry = None if env is None else find_env(env)
     given = {
         "env": str(Path(log).expanduser().resolve()),
         "discount": entry.discount if entry else DEFAULT_DISCOUNT,
@@ -83,7 +83,7 @@ def improve(
         log, Layout.of(columns, observations, categories, decimal), asked.discount
     )
 
-    from dyna_cpm.offline.translation import check_fits
+    from dyna_cpm.offline.env_terms import check_fits
 
     if entry:
         check_fits(data.schema, entry.spec)

@@ -1,15 +1,14 @@
 """A policy put to the test on a log: the step that `evaluate` and `calibrate` share."""
 
-import importlib
 import os
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dyna_cpm.envs.catalog import DEFAULT_DISCOUNT
-from dyna_cpm.errors import UserError, check
+from dyna_cpm.envs.entry import DEFAULT_DISCOUNT
+from dyna_cpm.errors import UserError, check, origin
+from dyna_cpm.importing import NAME_IN_MODULE, import_named
 from dyna_cpm.logs.layout import Layout
 from dyna_cpm.settings import Fraction, Seeds
 from dyna_cpm.storage import PathLike
@@ -53,7 +52,7 @@ class LogTrial:
         is_named = isinstance(policy, str | os.PathLike)
         name = os.fspath(policy) if is_named else getattr(policy, "__name__", type(policy).__name__)
         own_discount = DEFAULT_DISCOUNT
-        if is_named and re.fullmatch(r"[\w.]+:\w+", name) and not Path(name).exists():
+        if is_named and re.fullmatch(NAME_IN_MODULE, name) and not Path(name).exists():
             policy = _import(name)
         elif is_named:
             policy = RunFolder.open(name)
@@ -83,14 +82,8 @@ def refuse_flags(reason: str, **flags: object) -> None:
 
 
 def _import(name: str) -> Any:
-    """What the user named on the command line, looked for in the working directory first."""
-    module, _, attribute = name.partition(":")
-    sys.path.insert(0, str(Path.cwd()))
+    found = import_named(name, "policy")
     try:
-        found = getattr(importlib.import_module(module), attribute)
         return found() if isinstance(found, type) else found
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise UserError(f"Cannot load the policy {name} ({cause}). Check its name.") from error
-    finally:
-        sys.path.remove(str(Path.cwd()))
+        raise UserError(f"The policy {name} raised {origin(error)}.") from error

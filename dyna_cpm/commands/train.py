@@ -1,14 +1,14 @@
 """`train`: learn by acting, or from another behavior's experience alone."""
 
 import os
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from dyna_cpm.commands.behaviors import ready_to_act
 from dyna_cpm.commands.trial import Trial
-from dyna_cpm.errors import Interrupted
+from dyna_cpm.errors import Interrupted, require
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.settings import BackdoorKind, Preset
 from dyna_cpm.storage import PathLike, new_folder, write_atomically
@@ -19,7 +19,7 @@ from dyna_cpm.training.run_folder import RunFolder
 
 
 def train(
-    env: PathLike | None = None,
+    env: Any = None,
     *,
     steps: int | None = None,
     behavior: PathLike | None = None,
@@ -31,12 +31,13 @@ def train(
     seeds: int | None = None,
     config: Config = None,
     resume: bool = False,
+    tensorboard: bool = False,
     out: PathLike | None = None,
 ) -> Performance:
     """Learn by acting, or from another behavior's experience alone.
 
     Args:
-        env: A built-in name, an MDP file, gymnasium:ID or minatar:GAME.
+        env: A built-in, an MDP file, gymnasium:ID, minatar:GAME, bsuite:ID or my_module:make_env.
         steps: Environment steps for each seed. Default: 500000; 1000000 for grids or a behavior.
         behavior: Learn from this policy's experience alone: default, uniform, optimal or a run.
         epsilon: That behavior's chance of acting uniformly. Default: its own, else 0.1.
@@ -47,11 +48,11 @@ def train(
         seeds: How many agents to train side by side. Default: 1.
         config: A TOML file of settings. Flags win over it.
         resume: Go on from the last checkpoint in --out, or of this environment's newest run.
+        tensorboard: Also write the metrics as TensorBoard events, in the run's folder.
         out: The folder to write. Default: a new one under runs/.
     """
     request = Request.read(
         config,
-        env=None if env is None else os.fspath(env),
         steps=steps,
         behavior=None if behavior is None else os.fspath(behavior),
         epsilon=epsilon,
@@ -61,16 +62,22 @@ def train(
         seed=seed,
         seeds=seeds,
     )
-    plan = plan_training(request, out, resume)
-    run = plan.resumed or RunFolder(new_folder(out, Path(plan.env.name).stem))
+    plan = plan_training(request, env, out, resume)
+    if tensorboard or (plan.resumed and plan.resumed.tensorboard.is_dir()):
+        require("tensorboardX", "tensorboard", "TensorBoard output")
+    run = plan.resumed or RunFolder(
+        new_folder(out, plan.env.file.stem if plan.env.file else plan.env.name)
+    )
     with run.locked():
         try:
             with deferred_interrupt() as should_stop:
                 _record(plan, run)
+                if tensorboard:
+                    run.tensorboard.mkdir(exist_ok=True)
                 _learn(plan, run, should_stop)
             return _report(plan, run)
         except KeyboardInterrupt:
-            command = shlex.join(["dyna-cpm", "train", "--resume", "--out", str(run.path)])
+            command = run.resume_command(plan.experiment)
             raise Interrupted(f"Stopped and saved. To resume: {command}") from None
 
 
@@ -88,15 +95,13 @@ def _record(plan: Plan, run: RunFolder) -> None:
 def _learn(plan: Plan, run: RunFolder, should_stop: Callable[[], bool]) -> None:
     from dyna_cpm.training.checkpoint import copy_agent
     from dyna_cpm.training.devices import use_compilation_cache
-    from dyna_cpm.training.loop import Loop
-    from dyna_cpm.training.session import build_acting, train_in
+    from dyna_cpm.training.session import build_loop, train_in
 
     use_compilation_cache()
     if isinstance(plan.behavior, Path) and not run.behavior_copy.exists():
         copy_agent(plan.behavior, run.behavior_copy)
     behavior = ready_to_act(plan.behavior, plan.env, plan.experiment.epsilon)
-    source = build_acting(plan.env.build(), behavior, plan.experiment)
-    train_in(run, Loop(plan.experiment, source), should_stop)
+    train_in(run, build_loop(plan.env.build(), behavior, plan.experiment), should_stop)
 
 
 def _report(plan: Plan, run: RunFolder) -> Performance:

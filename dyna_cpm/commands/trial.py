@@ -1,14 +1,16 @@
 """A saved agent put to the test in an environment: the step that three commands share."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from dyna_cpm.envs.catalog import EnvEntry, find_env
+from dyna_cpm.envs.catalog import find_env
+from dyna_cpm.envs.entry import EnvEntry
+from dyna_cpm.envs.spaces import DEFAULT_TIME_LIMIT
 from dyna_cpm.errors import UserError, check
+from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.settings import Experiment, Fraction, Seed, Seeds
 from dyna_cpm.storage import PathLike
@@ -16,8 +18,11 @@ from dyna_cpm.training.run_folder import Header, RunFolder
 
 if TYPE_CHECKING:
     from dyna_cpm.evaluation.episodes import Episodes
+    from dyna_cpm.evaluation.teams import Decider, TrainedAgents
 
 EpisodeCount = Annotated[int, Field(ge=2, le=1_000_000)]
+MAX_HOST_STEPS = 100_000
+"""An environment on the host is played for a quarter of the training steps, up to this many."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Trial:
     def check(
         cls,
         run: PathLike,
-        env: PathLike | None,
+        env: Any,
         discount: float | None,
         seed: int,
         seeds: int | None,
@@ -50,34 +55,55 @@ class Trial:
             raise UserError(
                 f"{run} was learned from a log. Name an --env or a --log to test it on."
             )
-        entry = folder.read_env(experiment) if env is None else find_env(os.fspath(env))
+        entry = folder.read_env(experiment) if env is None else find_env(env)
         if not folder.from_log:
             Header.read(folder.checkpoint).check_fits(entry, f"The run {run}")
         if (seeds or 0) > experiment.seeds:
             raise UserError(
                 f"--seeds is {seeds}, but {run} holds only {experiment.seeds}. Lower it."
             )
+        if entry.is_instance and not folder.from_log and (seeds or experiment.seeds) > 1:
+            raise UserError(
+                f"{entry.name} is one object. Give a function that makes one, or --seeds 1."
+            )
         discount = experiment.discount if discount is None else discount
         return cls(folder, experiment, entry, discount, seed, seeds or experiment.seeds, episodes)
 
-    def perform(self, folder: Path, recorded: int = 1) -> tuple[Performance, "Episodes"]:
-        from dyna_cpm.evaluation.episodes import TrainedAgents, play
+    def film(self, path: Path) -> None:
+        from dyna_cpm.evaluation.film import save_episode
+        from dyna_cpm.evaluation.teams import TrainedAgents
+
+        players, _ = self._players()
+        first = (players.deciders() if isinstance(players, TrainedAgents) else players)[0]
+        save_episode(path, self.env.build(), first, self.seed)
+
+    def _players(self) -> tuple["TrainedAgents | list[Decider]", Estimate | None]:
+        """And the value that the run reports, where that is not its agents' own prediction."""
+        from dyna_cpm.evaluation.teams import TrainedAgents
         from dyna_cpm.training.checkpoint import load_agent, select
+
+        if not self.run.from_log:
+            architecture, weights = load_agent(self.run.checkpoint)
+            return TrainedAgents(architecture, select(weights, slice(self.seeds))), None
+        from dyna_cpm.offline.ensemble import Ensemble
+        from dyna_cpm.offline.playing import EnsembleDecider
+
+        ensemble = Ensemble.load(self.run)
+        return [EnsembleDecider(ensemble, self.env.spec)], ensemble.description.value
+
+    def perform(self, folder: Path, recorded: int = 1) -> tuple[Performance, "Episodes"]:
+        from dyna_cpm.evaluation.episodes import play
         from dyna_cpm.training.devices import device_name, use_compilation_cache
 
         use_compilation_cache()
-        header, promise = Header.read(self.run.checkpoint), None
-        if self.run.from_log:
-            from dyna_cpm.offline.ensemble import Ensemble
-            from dyna_cpm.offline.playing import EnsembleTeam
-
-            team = EnsembleTeam(Ensemble.load(self.run))
-            promise = team.ensemble.description.value
-        else:
-            architecture, weights = load_agent(self.run.checkpoint)
-            team = TrainedAgents(architecture, select(weights, slice(self.seeds)))
-        played = play(self.env.build(), team, self.discount, self.seed, self.episodes, recorded)
+        header, (players, promise) = Header.read(self.run.checkpoint), self._players()
+        host_steps = min(header.env_steps // 4 or MAX_HOST_STEPS, MAX_HOST_STEPS)
+        how = self.episodes, recorded, host_steps, self.experiment.acting.threads
+        played = play(self.env.build(), players, self.discount, self.seed, *how)
         share = header.updates / self.experiment.updates
+        notes = [f"This run is unfinished: {share:.0%} of it is done."] if share < 1 else []
+        if self.env.spec.time_limit == DEFAULT_TIME_LIMIT and played.overtime.any():
+            notes.append(f"score counts only the first {DEFAULT_TIME_LIMIT:,} steps of an episode.")
         performance = Performance.of(
             played,
             folder,
@@ -87,6 +113,6 @@ class Trial:
             device_name(),
             self.experiment.discount,
             promise,
-            notes=[f"This run is unfinished: {share:.0%} of it is done."] if share < 1 else [],
+            notes,
         )
         return performance, played

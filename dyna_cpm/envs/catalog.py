@@ -1,20 +1,24 @@
-"""From an environment's name to what is known about it."""
+"""From an environment's name, or a user's object, to what is known about it."""
 
-from dataclasses import dataclass
+import os
+import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dyna_cpm.envs.bears import bear_mdp
-from dyna_cpm.envs.mdp import Mdp
+from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.mdp_file import read_mdp
+from dyna_cpm.envs.pacman_options import PacmanOptions
+from dyna_cpm.envs.registries import bsuite_env, gymnasium_env, gymnax_env
+from dyna_cpm.envs.users import users_env
 from dyna_cpm.errors import UserError, require, suggest
+from dyna_cpm.importing import NAME_IN_MODULE, import_named
 from dyna_cpm.spec import EnvSpec
 
 if TYPE_CHECKING:
     from dyna_cpm.interfaces import Environment
 
-DEFAULT_DISCOUNT = 0.99
 BUILT_IN = {
     "fuzzy-bear": partial(bear_mdp, can_stay_home=False),
     "avoid-fuzzy-bear": partial(bear_mdp, can_stay_home=True),
@@ -29,53 +33,70 @@ MINATAR = {
         ("space_invaders", 4, 6),
     ]
 }
+FROM_PYTHON = "<python>"
+"""Begins the name of an environment that was passed as an object."""
 
 
-@dataclass(frozen=True)
-class EnvEntry:
-    """An environment that has been found and checked, but not yet put on a device."""
+def _minatar(name: str, game: str) -> EnvEntry:
+    if game not in MINATAR:
+        raise UserError(f"Unknown MinAtar game '{game}'. {suggest(game, MINATAR)}")
+    require("pgx", "minatar", name)
 
-    name: str
-    spec: EnvSpec
-    mdp: Mdp | None = None
-    file: Path | None = None
-
-    @property
-    def discount(self) -> float:
-        own = self.mdp.discount if self.mdp else None
-        return DEFAULT_DISCOUNT if own is None else own
-
-    def build(self) -> "Environment":
-        if self.mdp:
-            from dyna_cpm.envs.tabular import TabularEnv
-
-            return TabularEnv.from_mdp(self.mdp)
+    def build() -> "Environment":
         from dyna_cpm.envs.minatar import MinAtar
 
-        return MinAtar(self.name.removeprefix("minatar:"), self.spec)
+        return MinAtar(game, MINATAR[game])
+
+    return EnvEntry(name, MINATAR[game], build)
 
 
-def find_env(name: str) -> EnvEntry:
+def _mini_pacman(name: str, changes: str) -> EnvEntry:
+    options = PacmanOptions.parse(changes)
+
+    def build() -> "Environment":
+        from dyna_cpm.envs.mini_pacman import MiniPacman
+
+        return MiniPacman(options)
+
+    return EnvEntry(name, options.spec, build)
+
+
+FAMILIES = {
+    "mini-pacman": _mini_pacman,
+    "minatar": _minatar,
+    "gymnasium": gymnasium_env,
+    "bsuite": bsuite_env,
+    "gymnax": gymnax_env,
+}
+
+
+def find_env(env: Any) -> EnvEntry:
+    """`env` is a name, a path, an environment or a function that makes one."""
+    if not isinstance(env, str | os.PathLike):
+        named = getattr(env, "func", env)
+        label = getattr(named, "__name__", type(getattr(env, "unwrapped", env)).__name__)
+        return users_env(f"{FROM_PYTHON} {label}", env)
+    name = os.fspath(env)
     family, _, member = name.partition(":")
     if name in BUILT_IN:
-        mdp = BUILT_IN[name]()
-        return EnvEntry(name, mdp.spec, mdp)
-    if family == "minatar":
-        if member not in MINATAR:
-            raise UserError(f"Unknown MinAtar game '{member}'. {suggest(member, MINATAR)}")
-        require("pgx", "minatar", name)
-        return EnvEntry(name, MINATAR[member])
-    if family == "gymnasium":
-        require("gymnasium", "gymnasium", name)
-        from dyna_cpm.envs.toy_text import toy_text_mdp
-
-        mdp = toy_text_mdp(member)
-        return EnvEntry(name, mdp.spec, mdp)
+        return EnvEntry.of_mdp(name, BUILT_IN[name]())
+    if family in FAMILIES:
+        return FAMILIES[family](name, member)
     path = Path(name).expanduser()
     if path.is_file():
-        mdp = read_mdp(path)
-        return EnvEntry(str(path.resolve()), mdp.spec, mdp, path)
+        return EnvEntry.of_mdp(str(path.resolve()), read_mdp(path), path)
+    if re.fullmatch(NAME_IN_MODULE, name):
+        return users_env(name, import_named(name, "environment"))
     if path.suffix or len(path.parts) > 1:
         raise UserError(f"There is no MDP file at '{name}'. Check the path.")
-    known = [*BUILT_IN, *(f"minatar:{game}" for game in MINATAR), "gymnasium:FrozenLake-v1"]
+    known = [*BUILT_IN, "mini-pacman", *(f"minatar:{game}" for game in MINATAR)]
+    known += ["gymnasium:CartPole-v1", "gymnasium:FrozenLake-v1", "bsuite:catch/0"]
     raise UserError(f"Unknown environment '{name}', and no such MDP file. {suggest(name, known)}")
+
+
+def names_code(name: str) -> bool:
+    """Whether finding `name` takes the user's code, which a stored run must never set going."""
+    family, _, member = name.partition(":")
+    if family in FAMILIES:
+        return ":" in member
+    return name.startswith(FROM_PYTHON) or bool(re.fullmatch(NAME_IN_MODULE, name))

@@ -6,18 +6,15 @@ import gymnasium
 import numpy as np
 
 from dyna_cpm.envs.mdp import Mdp
-from dyna_cpm.errors import UserError, suggest
+
+
+def has_table(name: str) -> bool:
+    entry_point = getattr(gymnasium.registry.get(name), "entry_point", "")
+    return str(entry_point).startswith("gymnasium.envs.toy_text.") and "Blackjack" not in name
 
 
 def toy_text_mdp(name: str) -> Mdp:
     """The MDP behind a registered toy-text game."""
-    games = [
-        game for game, spec in gymnasium.registry.items() if ".toy_text." in str(spec.entry_point)
-    ]
-    with_tables = [game for game in games if not game.startswith("Blackjack")]
-    if name not in with_tables:
-        cause = "has no transition table" if name in gymnasium.registry else "is not registered"
-        raise UserError(f"The Gymnasium environment '{name}' {cause}. {suggest(name, with_tables)}")
     game: Any = gymnasium.make(name).unwrapped
     states, actions = len(game.P), len(game.P[0])
     most = max(len(outcomes) for row in game.P.values() for outcomes in row.values())

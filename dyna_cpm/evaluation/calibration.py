@@ -24,9 +24,13 @@ class Bin:
     states: int
 
 
+def tolerance_for(returns: Float[np.ndarray, "..."]) -> float:
+    return TOLERANCE * float(np.sqrt(np.mean(np.square(returns))))
+
+
 def judge(error: Estimate, returns: Float[np.ndarray, "..."]) -> tuple[Verdict, str]:
     """The verdict on `error`, predicted minus real value, and a sentence that gives it."""
-    tolerance = TOLERANCE * float(np.sqrt(np.mean(np.square(returns))))
+    tolerance = tolerance_for(returns)
     interval = f"95% interval {error.low:.3g} to {error.high:.3g}, tolerance {tolerance:.3g}"
     if -tolerance <= error.low and error.high <= tolerance:
         return (

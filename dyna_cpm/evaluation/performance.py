@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dyna_cpm.evaluation.calibration import Verdict, judge
+from dyna_cpm.evaluation.calibration import Verdict, judge, tolerance_for
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.summary import DETAIL, Summary
 
 if TYPE_CHECKING:
     from dyna_cpm.evaluation.episodes import Episodes
+
+UNSEEN = "The prediction agrees with the rewards seen, but episodes are cut too soon to confirm it."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,7 @@ class Performance(Summary):
     predicted_value: Estimate | None
     """None at another discount than the agent's own."""
     error: Estimate | None
-    """Predicted minus real value."""
+    """Predicted minus real value. The agent's own value stands in for what follows a cut."""
     verdict: Verdict | None
     cut_share: float
     episodes: int
@@ -47,23 +49,25 @@ class Performance(Summary):
         notes: list[str],
     ) -> "Performance":
         """`promise` is the value that the run reports, where that is not the agent's prediction."""
-        real = played.returns[..., 0]
+        real, beyond = played.returns[..., 0], played.beyond[..., 0]
         predicted = (
             played.predicted[..., 0] if promise is None else np.full_like(real, promise.mean)
         )
         samples = {"score": played.score, "real_value": real}
         if discount == own_discount:
-            samples |= {"predicted_value": predicted, "error": predicted - real}
+            samples |= {"predicted_value": predicted, "error": predicted - real - beyond}
         estimates = {name: Estimate.over_runs(values) for name, values in samples.items()}
         if "error" in estimates:
             estimates["predicted_value"] = promise or estimates["predicted_value"]
-            verdict, sentence = judge(estimates["error"], real)
+            verdict, sentence = judge(estimates["error"], real + beyond)
+            if verdict == "calibrated" and np.abs(beyond).mean() > tolerance_for(real + beyond):
+                verdict, sentence = "undecided", UNSEEN
         else:
             verdict, sentence = None, f"The agent predicts values at discount {own_discount} only."
         notes = [*notes, sentence]
         if cut_share := float(played.cut.mean()):
             notes.append(
-                f"{cut_share:.1%} of episodes never ended; real_value counts only their start."
+                f"{cut_share:.1%} of episodes were cut; real_value counts only what came before."
             )
         return cls(
             folder=folder,

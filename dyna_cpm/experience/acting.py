@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dyna_cpm.experience.behaviors import Behavior
-from dyna_cpm.interfaces import Decision, Environment, Memory, Observation, Percept, Step
+from dyna_cpm.interfaces import Decision, Environment, Memory, Observation, Outcome, Percept, Step
 from dyna_cpm.networks.agent import Agent
 from dyna_cpm.sampling import choose
+from dyna_cpm.spec import EnvSpec
 
 
 class Episode(NamedTuple):
@@ -46,11 +47,12 @@ def begin(env: Environment, key: PRNGKeyArray) -> Episode:
 
 def advance(
     env: Environment, episode: Episode, action: Int[Array, ""], key: PRNGKeyArray
-) -> tuple[Episode, Float[Array, ""], Array]:
-    """The episode after `action`, the reward, and whether it ended."""
-    env_state, (observation, reward, ended) = env.step(episode.env_state, action, key)
-    episode = Episode(env_state, observation, episode.length + 1, action, episode.score + reward)
-    return episode, reward, ended
+) -> tuple[Episode, Outcome]:
+    env_state, outcome = env.step(episode.env_state, action, key)
+    length, score = episode.length + 1, episode.score + outcome.reward
+    if outcome.cut is not None:
+        length = jnp.where(outcome.cut, env.spec.time_limit, length)
+    return Episode(env_state, outcome.observation, length, action, score), outcome
 
 
 def new_actor(
@@ -58,6 +60,32 @@ def new_actor(
 ) -> Actor:
     memory = agent.architecture.blank_memory() if agent else ()
     return Actor(begin(env, key), memory, behavior.blank_memory())
+
+
+def decide(
+    spec: EnvSpec,
+    agent: Agent | None,
+    behavior: Behavior,
+    epsilon: Float[Array, ""],
+    memories: tuple[Memory, Memory],
+    percept: Percept,
+    draw: Float[Array, ""],
+) -> tuple[Decision, tuple[Memory, Memory]]:
+    """The behavior's decision, and the new memories of the agent and of the behavior.
+
+    `agent` is the learner, if there is one. Its memory follows the episode whoever acts.
+    """
+    (memory, behavior_memory), allowed = memories, spec.allowed(percept.observation)
+    own_policy = jnp.full(spec.num_actions, 1 / spec.num_actions)
+    if agent is not None:
+        own_policy, _, memory = agent.decide(memory, percept)
+    intent, behavior_memory = behavior.intend(behavior_memory, percept, own_policy)
+    if allowed is not None:
+        intent = intent * allowed / jnp.sum(intent * allowed)
+    # z is not drawn here: replay draws it afresh from its posterior, given the action.
+    decision = Decision(percept.previous_action, intent, epsilon, allowed)
+    action = choose(decision.probabilities, draw).astype(jnp.int32)
+    return decision._replace(action=action), (memory, behavior_memory)
 
 
 def act(
@@ -68,27 +96,18 @@ def act(
     actor: Actor,
     key: PRNGKeyArray,
 ) -> tuple[Actor, tuple[Step, Finish]]:
-    """Records one row of experience, and starts a new episode after an ending or a cut.
-
-    `agent` is the learner, if there is one. Its memory follows the episode whoever acts.
-    """
+    """Records one row of experience, and starts a new episode after an ending or a cut."""
     action_key, step_key, reset_key = jax.random.split(key, 3)
     percept = actor.episode.percept
-    memory, own_policy = (), jnp.full(env.spec.num_actions, 1 / env.spec.num_actions)
-    if agent is not None:
-        s, memory = agent.observe(actor.memory, percept)
-        own_policy = jax.nn.softmax(agent.policy(s))
-    intent, behavior_memory = behavior.intend(actor.behavior_memory, percept, own_policy)
-    # z is not drawn here: replay draws it afresh from its posterior, given the action.
-    decision = Decision(percept.previous_action, intent, epsilon)
-    action = choose(decision.probabilities, jax.random.uniform(action_key)).astype(jnp.int32)
+    memories, draw = (actor.memory, actor.behavior_memory), jax.random.uniform(action_key)
+    decision, memories = decide(env.spec, agent, behavior, epsilon, memories, percept, draw)
 
     acted = actor.episode.length < env.spec.time_limit
-    episode, reward, ended = advance(env, actor.episode, action, step_key)
-    reward, ended = jnp.where(acted, reward, 0.0), acted & ended
-    step = Step(percept, actor.memory, decision._replace(action=action), reward, ended, acted)
+    episode, outcome = advance(env, actor.episode, decision.action, step_key)
+    reward, ended = jnp.where(acted, outcome.reward, 0.0), acted & outcome.ended
+    step = Step(percept, actor.memory, decision, reward, ended, acted)
 
     over = ended | ~acted
     finish = Finish(over.astype(jnp.int32), jnp.where(over, actor.episode.score + reward, 0.0))
     episode = jax.tree.map(lambda a, b: jnp.where(over, a, b), begin(env, reset_key), episode)
-    return Actor(episode, memory, behavior_memory), (step, finish)
+    return Actor(episode, *memories), (step, finish)

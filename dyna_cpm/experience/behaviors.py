@@ -87,9 +87,8 @@ class OtherAgent:
     def intend(
         self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
     ) -> tuple[Float[Array, "A"], Memory]:
-        agent = Agent(self.architecture, self.weights)
-        s, memory = agent.observe(memory, percept)
-        return jax.nn.softmax(agent.policy(s)), memory
+        policy, _, memory = Agent(self.architecture, self.weights).decide(memory, percept)
+        return policy, memory
 
     def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
         return self.epsilon

@@ -1,24 +1,61 @@
 """Plays whole episodes of a behavior and returns their rows."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from dyna_cpm.envs.pools import HostEnv, Opening
+from dyna_cpm.errors import UserError
 from dyna_cpm.experience.acting import Actor, act, new_actor
 from dyna_cpm.experience.behaviors import Behavior
+from dyna_cpm.experience.host_acting import HostActors
 from dyna_cpm.interfaces import Environment, Step
 
 SEGMENT = 16
-WIDTH = 1024
+WIDTH, HOST_WIDTH = 1024, 32
+
+Piece = tuple[np.ndarray, np.ndarray, Step]
+"""Rows [SEGMENT, actors], after their episodes' numbers and which of them to keep."""
 
 
 def record(
-    env: Environment, behavior: Behavior, episodes: int, seed: int
+    env: Environment | HostEnv, behavior: Behavior, episodes: int, seed: int
 ) -> tuple[Int[np.ndarray, "N"], Step]:
     """Each row's episode number, and the rows, in order. Every episode is played to its end."""
+    job = behavior, episodes, seed
+    pieces = _on_host(env, *job) if isinstance(env, HostEnv) else _on_device(env, *job)
     numbers, rows = [], []
+    for number, kept, steps in pieces:
+        numbers.append(np.broadcast_to(number, kept.shape)[kept])
+        rows.append(jax.tree.map(lambda x, kept=kept: x[kept], steps))
+    episode = np.concatenate(numbers)
+    order = np.argsort(episode, kind="stable")
+    return episode[order], jax.tree.map(lambda *x: np.concatenate(x)[order], *rows)
+
+
+def _on_host(env: HostEnv, behavior: Behavior, episodes: int, seed: int) -> Iterator[Piece]:
+    """Episodes are dealt to the actors in turn, so that short ones are not favoured."""
+    size = env.size or min(episodes, HOST_WIDTH)
+    with closing(env.open(Opening(size, (seed,), restarts=True))) as pool:
+        actors, upcoming = HostActors(pool, None, behavior), np.arange(size)
+        while (upcoming < episodes).any():
+            steps, finish = actors.take(SEGMENT, None, 1.0)
+            over = np.asarray(finish.episodes)
+            number = upcoming + size * (over.cumsum(0) - over)
+            upcoming = upcoming + size * over.sum(0)
+            if pool.lengths.max() > env.spec.time_limit:
+                raise UserError(
+                    f"An episode of {pool.name} passed {env.spec.time_limit:,} steps. Give its "
+                    "environments a time limit, and state it as the attribute time_limit."
+                )
+            yield number, (number < episodes) & (np.asarray(steps.acted) | (over > 0)), steps
+
+
+def _on_device(env: Environment, behavior: Behavior, episodes: int, seed: int) -> Iterator[Piece]:
     for first in range(0, episodes, WIDTH):
         number = first + np.arange(WIDTH)
         running = number < episodes
@@ -29,11 +66,7 @@ def record(
             goes_on = np.logical_and.accumulate(steps.acted & ~steps.ended)
             kept = running & np.concatenate([[running], goes_on[:-1]])
             running = running & goes_on[-1]
-            numbers.append(np.broadcast_to(number, kept.shape)[kept])
-            rows.append(jax.tree.map(lambda x, kept=kept: x[kept], steps))
-    episode = np.concatenate(numbers)
-    order = np.argsort(episode, kind="stable")
-    return episode[order], jax.tree.map(lambda *x: np.concatenate(x)[order], *rows)
+            yield number, kept, steps
 
 
 @jax.jit

@@ -25,6 +25,12 @@ def write(buffer: Step, written: Int[Array, ""], steps: Step) -> Step:
     )
 
 
+def interrupt(buffer: Step, written: int) -> Step:
+    """Cuts each actor's episode at its newest row, whose successor will never come."""
+    row = (written - 1) % buffer.acted.shape[0]
+    return buffer._replace(acted=buffer.acted.at[row].set(buffer.ended[row]))
+
+
 def sample(
     buffer: Step, written: Int[Array, ""], count: int, length: int, key: PRNGKeyArray
 ) -> Step:

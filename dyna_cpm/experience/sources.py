@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from dyna_cpm.envs.packing import faults
 from dyna_cpm.experience import replay
-from dyna_cpm.experience.acting import Actor, act, new_actor
+from dyna_cpm.experience.acting import Actor, Finish, act, new_actor
 from dyna_cpm.experience.behaviors import Behavior
 from dyna_cpm.interfaces import Environment, Step
 from dyna_cpm.networks.agent import Agent
@@ -17,6 +18,8 @@ from dyna_cpm.settings import ActingSettings, ReplaySettings
 from dyna_cpm.spec import EnvSpec
 
 Metrics = dict[str, Float[Array, ""]]
+FAULT = "fault/"
+"""Begins a metric that turns to NaN when an environment gives what the rest of its name says."""
 
 
 class Source(Protocol):
@@ -42,9 +45,39 @@ class Source(Protocol):
 
 
 class ActingState(NamedTuple):
-    actors: Actor
+    actors: Any
+    """Empty where they are on the host."""
     replay: Step
     env_steps: Int[Array, "..."]
+
+    @classmethod
+    def empty(cls, actors: Any, steps: Step, settings: ReplaySettings) -> "ActingState":
+        rows = max(settings.capacity // steps.acted.shape[1], settings.window_length + 1)
+        return cls(actors, replay.empty(steps, rows), jnp.zeros((), jnp.int32))
+
+    def after(
+        self,
+        steps: Step,
+        finish: Finish,
+        count: Int[Array, ""],
+        settings: ReplaySettings,
+        key: PRNGKeyArray,
+    ) -> tuple["ActingState", Step, Metrics]:
+        """Stores a round of steps that follows `count` earlier ones, and draws a batch."""
+        stride = len(steps.acted)
+        buffer = replay.write(self.replay, count * stride, steps)
+        written = (count + 1) * stride
+        windows = replay.sample(buffer, written, settings.windows, settings.window_length, key)
+        metrics = {
+            "episodes": finish.episodes.sum(),
+            "score": finish.score.sum(),
+            "reward": steps.reward.sum(),
+        }
+        return (
+            ActingState(self.actors, buffer, self.env_steps + steps.acted.sum()),
+            windows,
+            metrics,
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -65,8 +98,7 @@ class Acting:
         keys = jax.random.split(key, self.acting.environments)
         actors = jax.vmap(partial(new_actor, self.env, agent, self.behavior))(keys)
         _, (steps, _) = jax.eval_shape(partial(self._collect, agent), actors, jnp.zeros(()), key)
-        rows = max(self.replay.capacity // len(keys), self.replay.window_length + 1)
-        return ActingState(actors, replay.empty(steps, rows), jnp.zeros((), jnp.int32))
+        return ActingState.empty(actors, steps, self.replay)
 
     def draw(
         self,
@@ -76,18 +108,13 @@ class Acting:
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> tuple[ActingState, Step, Metrics]:
-        (act_key, sample_key), stride = jax.random.split(key), self.acting.steps_per_update
+        act_key, sample_key = jax.random.split(key)
         actors, (steps, finish) = self._collect(agent, state.actors, progress, act_key)
-        buffer = replay.write(state.replay, count * stride, steps)
-        windows = replay.sample(
-            buffer, (count + 1) * stride, self.replay.windows, self.replay.window_length, sample_key
-        )
-        metrics = {
-            "episodes": finish.episodes.sum(),
-            "score": finish.score.sum(),
-            "reward": steps.reward.sum(),
-        }
-        return ActingState(actors, buffer, state.env_steps + steps.acted.sum()), windows, metrics
+        state, windows, metrics = state.after(steps, finish, count, self.replay, sample_key)
+        if self.spec.parts:
+            broken = faults(self.spec, steps.percept.observation, steps.acted, jnp)
+            metrics |= {FAULT + k: jnp.where(x.any(), jnp.nan, 0.0) for k, x in broken.items()}
+        return state._replace(actors=actors), windows, metrics
 
     def _collect(
         self, agent: Agent, actors: Actor, progress: Float[Array, ""], key: PRNGKeyArray

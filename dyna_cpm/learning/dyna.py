@@ -9,15 +9,14 @@ import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from dyna_cpm.interfaces import Decision, Prediction
+from dyna_cpm.interfaces import Prediction
 from dyna_cpm.learning.batch import Terms, batch_mean, entropy, normalize, pick
-from dyna_cpm.networks.agent import Agent
+from dyna_cpm.networks.agent import NEVER_LOGIT, Agent
 from dyna_cpm.planning.simulate import simulate
 from dyna_cpm.sampling import choose
 from dyna_cpm.settings import SimulationSettings
 
 FOLLOW_INTENT_LOGIT = 3.0
-NEVER_LOGIT = -1e9
 
 
 class Roots(NamedTuple):
@@ -26,9 +25,12 @@ class Roots(NamedTuple):
     states: Float[Array, "T S"]
     logits: Float[Array, "T A"]
     values: Float[Array, "T"]
-    decisions: Decision
+    epsilon: Float[Array, "T"]
     acted: Bool[Array, "T"]
-    support: Bool[Array, "T A"] | None
+    options: Bool[Array, "T A"]
+    """The actions that the policy may choose."""
+    known: Bool[Array, "T A"]
+    """Those that the model can have learned about."""
 
 
 class Branch(NamedTuple):
@@ -46,17 +48,16 @@ def dyna_losses(
     agent: Agent, roots: Roots, discount: float, settings: SimulationSettings, key: PRNGKeyArray
 ) -> tuple[Terms, Float[Array, "T"]]:
     """Simulates from every root. Returns the losses and the value targets of the roots."""
-    states, logits, values, decisions, acted, support = roots
+    states, logits, values, epsilon, acted, options, known = roots
     units, (root_key, simulation_key) = agent.weights.units, jax.random.split(key)
-    options = jnp.ones(logits.shape) if support is None else support.astype(logits.dtype)
     policy = stop_gradient(jax.nn.softmax(logits))
     actions, weight = _root_actions(policy, options, settings, root_key)
     draws = jax.random.uniform(simulation_key, (*actions.shape, settings.depth, 2))
     branch_from = jax.vmap(partial(_branch, agent, discount, settings), (None, None, 0, 0))
-    branch = jax.vmap(branch_from)(states, decisions.epsilon, actions, draws)
+    branch = jax.vmap(branch_from)(states, epsilon, actions, draws)
 
     # The model knows nothing of an action that the behavior never takes: make it the worst.
-    tried = pick((decisions.probabilities if support is None else options)[:, None], actions) > 0
+    tried = pick(known[:, None], actions) > 0
     worst = jnp.min(jnp.where(tried, branch.root_return, stop_gradient(values)[:, None]), -1)
     returns = jnp.where(tried, branch.root_return, worst[:, None] - units.value)
 
@@ -163,7 +164,7 @@ def _simulation_logits(
 
 def _root_actions(
     policy: Float[Array, "T A"],
-    options: Float[Array, "T A"],
+    options: Bool[Array, "T A"],
     settings: SimulationSettings,
     key: PRNGKeyArray,
 ) -> tuple[Int[Array, "T K"], Float[Array, "T K"]]:

@@ -1,6 +1,6 @@
 """The one update: every active loss, summed, then a step of Adam."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -11,12 +11,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dyna_cpm.interfaces import Step
 from dyna_cpm.learning.batch import WINDOWS, Terms, batch_mean, entropy
-from dyna_cpm.learning.dyna import NEVER_LOGIT, Roots, dyna_losses
+from dyna_cpm.learning.dyna import Roots, dyna_losses
 from dyna_cpm.learning.model import model_losses
 from dyna_cpm.learning.real import real_losses
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.networks.inputs import track_inputs
 from dyna_cpm.networks.units import Units
-from dyna_cpm.settings import LossSettings, OptimizerSettings, SimulationSettings
+from dyna_cpm.settings import Experiment, SimulationSettings
 
 WARMUP_UPDATES = 20
 UNIT_MEMORY = 300
@@ -28,13 +29,22 @@ class LearnerState(NamedTuple):
     optimizer: optax.OptState
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Learner:
-    architecture: Architecture
-    discount: float
-    simulation: SimulationSettings
-    loss: LossSettings
-    optimizer: OptimizerSettings
+    """Rates and loss weights are data: changing them compiles nothing, and seeds may differ."""
+
+    architecture: Architecture = field(metadata={"static": True})
+    discount: float = field(metadata={"static": True})
+    simulation: SimulationSettings = field(metadata={"static": True})
+    learns_from_real: bool = field(metadata={"static": True})
+    loss: dict[str, Float[Array, ""]]
+    optimizer: dict[str, Float[Array, ""]]
+
+    @classmethod
+    def of(cls, architecture: Architecture, e: Experiment) -> "Learner":
+        rates = e.loss.model_dump(), e.optimizer.model_dump()
+        return cls(architecture, e.discount, e.simulation, e.loss.real > 0, *rates)
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
         weights = self.architecture.init(key)
@@ -51,6 +61,10 @@ class Learner:
         """Learns from a batch, after `count` earlier updates and the share `progress` of a run."""
         rate = 1 / jnp.minimum(count + 1, UNIT_MEMORY)
         weights = state.weights.in_units(_track_rewards(state.weights.units, windows, rate))
+        seen = windows.percept.observation, windows.acted, count
+        weights = weights._replace(
+            inputs=track_inputs(self.architecture.spec, weights.inputs, *seen)
+        )
 
         def total_loss(params: optax.Params) -> tuple[Array, tuple[Terms, Array]]:
             terms, targets = self.losses(weights._replace(params=params), windows, key)
@@ -60,10 +74,10 @@ class Learner:
         gradient, (terms, targets) = jax.grad(total_loss, has_aux=True)(weights.params)
         direction, optimizer = self._adam().update(gradient, state.optimizer)
         warmup = jnp.minimum((count + 1) / WARMUP_UPDATES, 1.0)
-        size = self.optimizer.learning_rate * warmup * (1 + jnp.cos(jnp.pi * progress)) / 2
+        size = self.optimizer["learning_rate"] * warmup * (1 + jnp.cos(jnp.pi * progress)) / 2
         params = jax.tree.map(lambda p, d: p - size * d, weights.params, direction)
         units = _track_values(weights.units, targets, windows.acted[:, :-1], rate)
-        return LearnerState(Weights(params, weights.units).in_units(units), optimizer), terms
+        return LearnerState(weights._replace(params=params).in_units(units), optimizer), terms
 
     def losses(
         self, weights: Weights, windows: Step, key: PRNGKeyArray
@@ -77,44 +91,46 @@ class Learner:
         self, agent: Agent, window: Step, keys: PRNGKeyArray
     ) -> tuple[Terms, Float[Array, "T"]]:
         states, _ = agent.unroll(window.memory, window.percept)
-        logits, values = agent.policy(states), agent.value(states)
-        if window.support is not None:
-            logits = jnp.where(window.support, logits, NEVER_LOGIT)
+        if window.support is None:
+            options, known = window.decision.alternatives > 0, window.decision.probabilities > 0
+        else:
+            options = known = window.support
+        logits, values = agent.policy(states, options), agent.value(states)
         terms = {"entropy": batch_mean(entropy(logits), window.acted)}
         targets = jax.lax.stop_gradient(values)
-        if self.loss.real:
-            real, targets = real_losses(
-                window, logits, values, agent.weights.units, self.discount, self.loss.trace_decay
-            )
+        if self.learns_from_real:
+            units, decay = agent.weights.units, self.loss["trace_decay"]
+            real, targets = real_losses(window, logits, values, units, self.discount, decay)
             terms |= real
         if not self.simulation.depth:
             return terms, targets[:-1]
         terms |= model_losses(agent, window, states[:-1], targets, self.simulation, keys[0])
-        roots = Roots(states, logits, values, window.decision, window.acted, window.support)
+        roots = Roots(states, logits, values, window.decision.epsilon, window.acted, options, known)
         roots = jax.tree.map(lambda x: x[:-1], roots)
         simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])
-        return terms | simulated, targets[:-1] if self.loss.real else root_targets
+        return terms | simulated, targets[:-1] if self.learns_from_real else root_targets
 
-    def _loss_weights(self, progress: Float[Array, ""]) -> dict[str, Float[Array, ""] | float]:
+    def _loss_weights(self, progress: Float[Array, ""]) -> Terms:
         loss = self.loss
-        bonus = loss.entropy_end + (loss.entropy_start - loss.entropy_end) * (1 - progress) ** 3
+        fading = (loss["entropy_start"] - loss["entropy_end"]) * (1 - progress) ** 3
+        bonus = loss["entropy_end"] + fading
         return {
-            "reward": loss.reward,
-            "end": loss.end,
-            "backdoor": loss.backdoor,
-            "bootstrap": loss.bootstrap,
-            "real_value": loss.real * loss.value,
-            "real_policy": loss.real * loss.policy,
-            "root_value": loss.simulated * loss.value,
-            "root_policy": loss.simulated * loss.policy,
-            "inner_value": loss.simulated * loss.value,
-            "inner_policy": loss.simulated * loss.policy,
-            "entropy": -bonus * loss.policy,
-            "inner_entropy": -bonus * loss.policy,
+            "reward": loss["reward"],
+            "end": loss["end"],
+            "backdoor": loss["backdoor"],
+            "bootstrap": loss["bootstrap"],
+            "real_value": loss["real"] * loss["value"],
+            "real_policy": loss["real"] * loss["policy"],
+            "root_value": loss["simulated"] * loss["value"],
+            "root_policy": loss["simulated"] * loss["policy"],
+            "inner_value": loss["simulated"] * loss["value"],
+            "inner_policy": loss["simulated"] * loss["policy"],
+            "entropy": -bonus * loss["policy"],
+            "inner_entropy": -bonus * loss["policy"],
         }
 
     def _adam(self) -> optax.GradientTransformation:
-        clip = optax.clip_by_global_norm(self.optimizer.max_gradient_norm)
+        clip = optax.clip_by_global_norm(self.optimizer["max_gradient_norm"])
         # On one flat vector it compiles to a few kernels instead of several for each array.
         return optax.flatten(optax.chain(clip, optax.scale_by_adam(b2=0.99)))
 

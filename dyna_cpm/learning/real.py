@@ -16,7 +16,7 @@ def real_losses(
     values: Float[Array, "T+1"],
     units: Units,
     discount: float,
-    trace_decay: float,
+    trace_decay: Float[Array, ""],
 ) -> tuple[Terms, Float[Array, "T+1"]]:
     """The losses, and each row's value target. The last row's target is its own value."""
     acted, reward, action = window.acted[:-1], window.reward[:-1], window.decision.action[:-1]

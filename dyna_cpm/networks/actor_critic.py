@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from dyna_cpm.interfaces import Memory, Percept
 from dyna_cpm.networks.encoders import Encoder
 from dyna_cpm.networks.layers import VALUE_HEAD, activate, head, linear
+from dyna_cpm.networks.lstm import unroll_lstm
 from dyna_cpm.settings import NetworkSettings
 from dyna_cpm.spec import EnvSpec
 
@@ -24,21 +25,14 @@ class ActorCritic(hk.Module):
         self._spec, self._settings = spec, settings
 
     def unroll(self, memory: Memory, percepts: Percept) -> tuple[Float[Array, "T S"], Memory]:
-        """Agent states along a sequence. Features go around the LSTM as well as through it."""
+        """Agent states along prepared percepts. Features go around the LSTM and through it."""
         encoder = Encoder(self._spec, self._settings)
         features = hk.vmap(encoder, split_rng=False)(percepts.observation)
         if not self._settings.memory:
             return features, memory
         previous_action = jax.nn.one_hot(percepts.previous_action, self._spec.num_actions)
         inputs = jnp.concatenate([features, previous_action * ~percepts.first[:, None]], axis=-1)
-        lstm = hk.LSTM(self._settings.width)
-
-        def step(memory: Memory, now: tuple[Array, Array]) -> tuple[Memory, Array]:
-            x, first = now
-            output, memory = lstm(x, jax.tree.map(lambda m: jnp.where(first, 0.0, m), memory))
-            return memory, output
-
-        memory, recalled = hk.scan(step, memory, (inputs, percepts.first))
+        recalled, memory = unroll_lstm(memory, inputs, percepts.first)
         return features + recalled, memory
 
     def policy(self, s: Float[Array, "*batch S"]) -> Float[Array, "*batch A"]:

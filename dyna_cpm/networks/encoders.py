@@ -1,16 +1,19 @@
 """From one observation to a feature vector."""
 
+import math
+
 import haiku as hk
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
-from dyna_cpm.interfaces import Observation
+from dyna_cpm.networks.inputs import Inputs
 from dyna_cpm.networks.layers import activate, embed, linear
 from dyna_cpm.settings import NetworkSettings
 from dyna_cpm.spec import EnvSpec
 
-KERNEL = 3
+MAX_PATCHES = 12
+"""Along one side of a grid. A larger grid gets larger patches, further apart."""
 
 
 class Encoder(hk.Module):
@@ -18,21 +21,21 @@ class Encoder(hk.Module):
         super().__init__(name="encoder")
         self._spec, self._settings = spec, settings
 
-    def __call__(self, observation: Observation) -> Float[Array, "F"]:
+    def __call__(self, inputs: Inputs) -> Float[Array, "F"]:
         width = self._settings.width
-        if self._spec.num_states is not None:
-            x = activate(embed(observation, self._spec.num_states, width, "states"))
-        elif self._spec.is_grid:
-            x = linear(_patches(observation), self._settings.channels, "convolution")
-            x = activate(x.reshape(-1))
-        else:
-            x = activate(self._vector(observation.reshape(-1).astype(jnp.float32)))
-        return activate(linear(x, width, "output"))
+        hidden = [activate(self._first_layer(array)) for array in inputs.arrays]
+        if inputs.view is not None:
+            hidden.append(activate(linear(inputs.view.ravel().astype(jnp.float32), width, "view")))
+        return activate(jnp.stack([linear(x, width, "output") for x in hidden]).sum(0))
 
     @hk.transparent
-    def _vector(self, vector: Float[Array, "D"]) -> Float[Array, "F"]:
+    def _first_layer(self, array: Shaped[Array, "..."]) -> Float[Array, "F"]:
         width, counts = self._settings.width, self._spec.categories
-        codes, numbers = jnp.split(vector, [len(counts)])
+        if self._spec.num_states is not None:
+            return embed(array, self._spec.num_states, width, "states")
+        if array.ndim == 3:
+            return linear(_patches(array), self._settings.channels, "convolution").ravel()
+        codes, numbers = jnp.split(array.ravel().astype(jnp.float32), [len(counts)])
         # A constant input, or normalisation would take away the vector's length.
         x = linear(jnp.append(numbers, 1.0), width, "input")
         if counts:
@@ -41,8 +44,13 @@ class Encoder(hk.Module):
         return x
 
 
-def _patches(grid: Observation) -> Float[Array, "rows columns patch"]:
-    """Every 3x3 patch. In a loop on a CPU, a matrix product on these beats XLA's convolution."""
-    rows, columns = grid.shape[0] - KERNEL + 1, grid.shape[1] - KERNEL + 1
-    shifted = [grid[i : i + rows, j : j + columns] for i in range(KERNEL) for j in range(KERNEL)]
-    return jnp.concatenate(shifted, axis=-1).astype(jnp.float32)
+def _patches(grid: Shaped[Array, "rows columns channels"]) -> Float[Array, "down across patch"]:
+    """In a loop on a CPU, a matrix product on these beats XLA's convolution."""
+    for axis in (1, 0):
+        length = grid.shape[axis]
+        stride = math.ceil((length - 2) / MAX_PATCHES)
+        # The kernel is widened until the last patch reaches the edge.
+        kernel = max(3, stride) + (length - max(3, stride)) % stride
+        cuts = [slice(start, length - kernel + start + 1, stride) for start in range(kernel)]
+        grid = jnp.concatenate([grid[:, cut] if axis else grid[cut] for cut in cuts], axis=-1)
+    return grid.astype(jnp.float32)

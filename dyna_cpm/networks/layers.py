@@ -25,6 +25,28 @@ def embed(
     return hk.get_parameter(name, (count, width), init=hk.initializers.RandomUniform(-1, 1))[index]
 
 
+@jax.custom_vjp
 def activate(x: Float[Array, "*batch I"]) -> Float[Array, "*batch I"]:
-    """Layer normalisation, then a rectifier."""
-    return jax.nn.relu(jax.nn.standardize(x, epsilon=1e-5))
+    """Layer normalisation, then a rectifier. Its own gradient takes half the kernels of JAX's."""
+    return _activate_forward(x)[0]
+
+
+def _activate_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    mean = _mean(x)
+    scale = jax.lax.rsqrt(jnp.maximum(_mean(x * x) - mean * mean, 0.0) + 1e-5)
+    normal = (x - mean) * scale
+    return jnp.maximum(normal, 0.0), (normal, scale)
+
+
+def _activate_backward(kept: tuple[Array, Array], gradient: Array) -> tuple[Array]:
+    normal, scale = kept
+    gradient = jnp.where(normal > 0, gradient, 0.0)
+    return (scale * (gradient - _mean(gradient) - normal * _mean(gradient * normal)),)
+
+
+activate.defvjp(_activate_forward, _activate_backward)
+
+
+def _mean(x: Float[Array, "*batch I"]) -> Float[Array, "*batch 1"]:
+    """As a product, which on a CPU is several times as fast as a reduction."""
+    return jnp.dot(x, jnp.full(x.shape[-1], 1 / x.shape[-1]), precision="highest")[..., None]

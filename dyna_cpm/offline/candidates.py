@@ -18,10 +18,11 @@ from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import Label
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.offline.ensemble import Ensemble
+from dyna_cpm.offline.env_terms import action_labels, env_actions, to_env
 from dyna_cpm.offline.estimators import Member
 from dyna_cpm.offline.evidence import PerRow, restrict
 from dyna_cpm.offline.fitted import RowPolicy
-from dyna_cpm.offline.translation import env_actions, from_log, placed, to_env, with_actions
+from dyna_cpm.offline.translation import from_log, placed, with_actions
 
 SAME_LOG = 0.9
 """Two logs overlap if this share of either one's episodes is in the other, label and all."""
@@ -82,12 +83,13 @@ def from_agents(architecture: Architecture, weights: Weights, log: Log) -> Candi
     spec, agents = architecture.spec, len(weights.units.value_mean)
     previous = np.roll(env_actions(log.schema, spec)[log.action], 1)
     percepts = (to_env(log, spec), log.first, previous)
-    log, places = with_actions(log, list(range(spec.num_actions)))
+    log, places = with_actions(log, list(action_labels(spec)))
 
     def decide(index: int) -> tuple[RowPolicy, PerRow]:
         memory, parts = architecture.blank_memory(), []
         for start in range(0, len(log), BATCH):
-            batch = [x.take(start + np.arange(BATCH), axis=0, mode="clip") for x in percepts]
+            rows = np.minimum(start + np.arange(BATCH), len(log) - 1)
+            batch = jax.tree.map(lambda x, rows=rows: x[rows], percepts)
             memory, outputs = _replay(architecture, weights, index, memory, batch)
             parts.append(jax.device_get(outputs))
         policy, value = (np.concatenate(x)[: len(log)] for x in zip(*parts, strict=True))
@@ -98,7 +100,7 @@ def from_agents(architecture: Architecture, weights: Weights, log: Log) -> Candi
 
 @partial(jax.jit, static_argnums=0)
 def _replay(
-    architecture: Architecture, weights: Weights, index: Array, memory: Memory, batch: list
+    architecture: Architecture, weights: Weights, index: Array, memory: Memory, batch: tuple
 ) -> tuple:
     agent = Agent(architecture, jax.tree.map(lambda x: x[index], weights))
     states, memory = agent.unroll(memory, Percept(*batch))

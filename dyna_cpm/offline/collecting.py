@@ -1,39 +1,43 @@
 """A behavior's episodes as the columns of a log."""
 
+from typing import Any
+
 import numpy as np
 
+from dyna_cpm.envs.pools import HostEnv
 from dyna_cpm.experience.behaviors import Behavior
 from dyna_cpm.experience.recording import record
 from dyna_cpm.interfaces import Environment
 from dyna_cpm.logs.table import Mask
+from dyna_cpm.offline.env_terms import action_labels, observation_columns
+from dyna_cpm.sampling import choose
 
 
 def log_columns(
-    env: Environment, behavior: Behavior, episodes: int, seed: int
+    env: Environment | HostEnv, behavior: Behavior, episodes: int, seed: int
 ) -> tuple[dict[str, np.ndarray], Mask]:
     """The columns, and which rows hold a decision and not only a cut episode's last observation."""
     episode, steps = record(env, behavior, episodes, seed)
-    action, intent, epsilon = (np.asarray(x) for x in steps.decision)
+    decision, labels = steps.decision, np.array(action_labels(env.spec))
+    action, rows = np.asarray(decision.action), np.arange(len(episode))
     # Drawing z from its posterior gives the same joint distribution as drawing it first.
-    actions, epsilon = intent.shape[1], epsilon[:, None].astype(float)
-    joint = intent * ((1 - epsilon) * np.eye(actions)[action] + epsilon / actions)
-    draws = np.random.default_rng(seed).random((len(action), 1))
-    intended = (joint.cumsum(1) > draws * joint.cumsum(1)[:, -1:]).argmax(1)
+    epsilon = np.asarray(decision.epsilon, float)[:, None]
+    by_chance = epsilon * np.asarray(decision.alternatives)[rows, action, None]
+    joint = np.asarray(decision.intent) * ((1 - epsilon) * np.eye(len(labels))[action] + by_chance)
+    intended = choose(joint, np.random.default_rng(seed).random(len(action)), np)
 
-    observation = np.asarray(steps.percept.observation)
-    if env.spec.num_states is None:
-        seen = {"obs_grid": observation}
-    else:
-        seen = {"obs_state": np.char.add("s", observation.astype(str))}
-    probabilities = np.asarray(steps.decision.probabilities)
+    def by_action(prefix: str, values: Any) -> dict[str, np.ndarray]:
+        return {f"{prefix}_{k}": x for k, x in zip(labels, np.asarray(values).T, strict=True)}
+
     columns = {
         "episode": episode,
-        "step": np.arange(len(episode)) - np.searchsorted(episode, episode),
-        **seen,
-        "action": action,
+        "step": rows - np.searchsorted(episode, episode),
+        **observation_columns(env.spec, steps.percept.observation),
+        "action": labels[action],
         "reward": np.asarray(steps.reward),
         "terminated": np.asarray(steps.ended, np.int8),
-        "intended_action": intended,
-        **{f"prob_{index}": probabilities[:, index] for index in range(actions)},
+        "intended_action": labels[intended],
+        **by_action("prob", decision.probabilities),
+        **(by_action("available", np.int8(decision.allowed)) if env.spec.masked else {}),
     }
     return columns, np.asarray(steps.acted)

@@ -83,7 +83,7 @@ def steps_of(evidence: Evidence, adjust: bool) -> Step:
     weight = evidence.root_weight if adjust else log.acted
     observation = network_input(evidence.exact, log.encoded, evidence.cell)
     percept = Percept._make((observation, log.first, np.roll(log.action, 1)))
-    decision = Decision._make((log.action, intent, np.full(len(log), epsilon)))
+    decision = Decision._make((log.action, intent, np.full(len(log), epsilon), None))
     outcome = log.reward, log.ended, log.acted
     steps = Step._make((percept, (), decision, *outcome, None, weight.astype(float)))
     return jax.tree.map(

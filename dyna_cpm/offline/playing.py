@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Int
 
-from dyna_cpm.evaluation.episodes import SEGMENT, begin_episodes
-from dyna_cpm.experience.acting import advance
-from dyna_cpm.interfaces import Environment
+from dyna_cpm.interfaces import Percept
 from dyna_cpm.logs.schema import Label, UnknownCategoryError
 from dyna_cpm.offline.ensemble import Ensemble
-from dyna_cpm.offline.translation import env_actions, from_env
+from dyna_cpm.offline.env_terms import decide_in_env
 from dyna_cpm.policy import Policy
-from dyna_cpm.sampling import choose
+from dyna_cpm.spec import EnvSpec
 
 
 class EnsemblePolicy(Policy):
@@ -27,7 +24,7 @@ class EnsemblePolicy(Policy):
         self._fallback = None if fallback is None else self._action_index(fallback, "fallback")
 
     def _decide(
-        self, memory: Any, observation: Any, previous: int | None
+        self, memory: Any, observation: Any, mask: Any, previous: int | None
     ) -> tuple[np.ndarray, float, Any]:
         ensemble, schema = self._ensemble, self._ensemble.schema
         belief = np.full(len(ensemble), 1 / len(ensemble))
@@ -36,7 +33,7 @@ class EnsemblePolicy(Policy):
             # An action that no agent would take says nothing about which one is acting.
             if (joint := belief * policies[:, previous]).any():
                 belief = joint / joint.sum()
-        allowed = schema.allowed(observation)
+        allowed = schema.allowed(observation) & self._allowed_by(mask)
         try:
             at = ensemble.situations(schema.parse(observation), allowed[None])
         except UnknownCategoryError:
@@ -50,49 +47,22 @@ class EnsemblePolicy(Policy):
 
 
 @dataclass(frozen=True)
-class EnsembleTeam:
-    """Plays in a JAX environment. The guard runs on the host, so each step returns there."""
+class EnsembleDecider:
+    """Plays in an environment. Its memory is the agent that each episode follows."""
 
     ensemble: Ensemble
+    spec: EnvSpec
 
-    def begin(self, env: Environment, width: int, seed: int, wave: int) -> tuple:
-        seeds = np.array([seed], np.int32)
-        episodes, _, keys, alive = begin_episodes(
-            env, self.ensemble.networks.architecture, width, seeds, wave
+    def blank_memory(self, episodes: Int[np.ndarray, "N"]) -> Int[np.ndarray, "N"]:
+        return episodes % len(self.ensemble)
+
+    def decide(
+        self, memory: Int[np.ndarray, "N"], percepts: Percept
+    ) -> tuple[np.ndarray, np.ndarray, Int[np.ndarray, "N"]]:
+        decided = decide_in_env(
+            self.ensemble, range(len(self.ensemble)), self.spec, percepts.observation
         )
-        return (
-            episodes,
-            (wave * width + np.arange(width)) % len(self.ensemble),
-            keys,
-            np.asarray(alive),
+        policy, value = (
+            np.stack(x)[memory, np.arange(len(memory))] for x in zip(*decided, strict=True)
         )
-
-    def segment(self, env: Environment, players: tuple) -> tuple[tuple, tuple]:
-        (episodes, agent, keys, alive), ensemble, records = players, self.ensemble, []
-        actions = env_actions(ensemble.schema, env.spec)
-        for _ in range(SEGMENT):
-            seen = from_env(ensemble.schema, env.spec, np.asarray(episodes.observation)[0])
-            at = ensemble.situations(seen, np.ones((len(agent), len(actions)), bool))
-            decided = zip(
-                *(ensemble.decide(index, at) for index in range(len(ensemble))), strict=True
-            )
-            policy, value = (np.stack(x)[None, agent, np.arange(len(agent))] for x in decided)
-            episodes, keys, reward, ended = _step(env, episodes, keys, policy, actions)
-            records.append((value * alive, np.where(alive, reward, 0.0), alive))
-            alive = alive & ~np.asarray(ended)
-        return (episodes, agent, keys, alive), tuple(
-            np.stack(x, -1) for x in zip(*records, strict=True)
-        )
-
-
-@jax.jit
-def _step(
-    env: Environment, episodes: Any, keys: Array, policy: Float[Array, "1 N A"], actions: Array
-) -> tuple:
-    def one(episode: Any, key: Array, policy: Array) -> tuple:
-        key, action_key, step_key = jax.random.split(key, 3)
-        action = actions[choose(policy, jax.random.uniform(action_key))]
-        episode, reward, ended = advance(env, episode, action, step_key)
-        return episode, key, reward, ended
-
-    return jax.vmap(jax.vmap(one))(episodes, keys, policy)
+        return policy, value, memory

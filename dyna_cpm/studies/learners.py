@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.envs.catalog import EnvEntry
+from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.errors import UserError
 from dyna_cpm.evaluation.exact import exact_values
-from dyna_cpm.presets import PRESETS, Changes, merge
+from dyna_cpm.presets import Changes
 from dyna_cpm.training.devices import use_compilation_cache
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.loop import Loop
@@ -38,12 +38,10 @@ def compare(
 ) -> dict[str, Curve]:
     """One run of each learner for each MDP, from the experience of that MDP's behavior."""
     use_compilation_cache()
-    entry, stop = EnvEntry("", mdps[0].spec, mdps[0]), threading.Event()
+    entry, stop = EnvEntry.of_mdp("", mdps[0]), threading.Event()
 
     def train(name: str) -> Curve:
-        # What makes the learner a baseline wins over the study's sizes.
-        baseline = merge(PRESETS[LEARNERS[name].get("preset", "default")], LEARNERS[name])
-        experiment = request.resolve(entry, sizes, baseline, {"behavior": "default"})
+        experiment = request.resolve(entry, sizes, LEARNERS[name], {"behavior": "default"})
         experiment = experiment.model_copy(update={"seeds": len(mdps)})
         if experiment.network.memory:
             raise UserError("Exact values need a policy without memory. Leave network.memory out.")

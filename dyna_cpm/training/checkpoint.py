@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from dyna_cpm.backdoors import BACKDOORS
+from dyna_cpm.backdoors import make_backdoor
 from dyna_cpm.networks.agent import Architecture, Weights
 from dyna_cpm.storage import FORMAT_VERSION, write_atomically
 from dyna_cpm.training.run_folder import Header, damaged
@@ -43,7 +43,7 @@ def load(path: Path, template: Tree) -> Tree:
 def load_agent(path: Path) -> tuple[Architecture, Weights]:
     """Only the agent of a checkpoint. Its weights lead with a seed axis."""
     header = Header.read(path)
-    backdoor = BACKDOORS[header.backdoor](header.spec.num_actions)
+    backdoor = make_backdoor(header.backdoor, header.spec)
     architecture = Architecture(header.spec, header.network, backdoor)
     shapes = jax.eval_shape(
         lambda: jax.vmap(architecture.init)(jax.random.split(jax.random.key(0), header.seeds))

@@ -1,4 +1,4 @@
-"""Resolves an experiment: defaults, then the preset, then a config file, then flags."""
+"""Resolves an experiment: defaults, a caller's changes, the preset, a config file, then flags."""
 
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dyna_cpm.envs.catalog import EnvEntry
+from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.errors import UserError, suggest
-from dyna_cpm.presets import Changes, defaults_for, merge
+from dyna_cpm.presets import PRESETS, Changes, defaults_for, merge
 from dyna_cpm.settings import Experiment
 from dyna_cpm.storage import PathLike
 
@@ -52,8 +52,9 @@ class Request:
 
     def resolve(self, env: EnvEntry, *below: Changes) -> Experiment:
         asked = self.over({"env": ""}, *below)
-        defaults = defaults_for(env.spec, asked.preset, off_policy=asked.behavior is not None)
-        experiment = self.over(defaults, {"env": "", "discount": env.discount}, *below)
+        defaults = defaults_for(env.spec, asked.behavior is not None, env.copies)
+        own = {"env": "", "discount": env.discount}
+        experiment = self.over(defaults, own, *below, PRESETS[asked.preset])
         if experiment.epsilon is not None and experiment.behavior is None:
             raise UserError(
                 f"{self.place('epsilon')} sets the exploration of a --behavior, and none is given. "

@@ -1,6 +1,5 @@
 """The one training loop: draw a batch, then learn. It runs on the device for all seeds."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,12 +9,13 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.backdoors import BACKDOORS
-from dyna_cpm.errors import NonFiniteError
-from dyna_cpm.experience.sources import Metrics, Source
+from dyna_cpm.backdoors import make_backdoor
+from dyna_cpm.errors import EnvError, NonFiniteError
+from dyna_cpm.experience.sources import FAULT, Metrics, Source
 from dyna_cpm.learning.learner import Learner, LearnerState
 from dyna_cpm.networks.agent import Agent, Architecture
 from dyna_cpm.settings import Experiment
+from dyna_cpm.spec import EnvSpec
 
 
 class TrainState(NamedTuple):
@@ -26,26 +26,26 @@ class TrainState(NamedTuple):
     """The source's state."""
 
 
-@dataclass(frozen=True)
+def architecture_for(spec: EnvSpec, experiment: Experiment) -> Architecture:
+    return Architecture(spec, experiment.network, make_backdoor(experiment.backdoor, spec))
+
+
 class Loop:
     """An experiment's compiled program. Keys derive from the seed and the update's number alone.
 
     With `source_axis` 0, the source's arrays lead with a seed axis: each seed has its own.
     """
 
-    experiment: Experiment
-    source: Source
-    source_axis: int | None = None
-
-    @property
-    def architecture(self) -> Architecture:
-        spec, experiment = self.source.spec, self.experiment
-        return Architecture(
-            spec, experiment.network, BACKDOORS[experiment.backdoor](spec.num_actions)
-        )
+    def __init__(self, experiment: Experiment, source: Source, source_axis: int | None = None):
+        self.experiment, self.source, self.source_axis = experiment, source, source_axis
+        self.architecture = architecture_for(source.spec, experiment)
+        self.seeds = experiment.seed + np.arange(experiment.seeds, dtype=np.int32)
+        learner = Learner.of(self.architecture, experiment)
+        for_each_seed = partial(np.full, experiment.seeds, dtype=np.float32)
+        self._learner = jax.device_put(jax.tree.map(for_each_seed, learner))
 
     def init(self) -> TrainState:
-        return compiled_init(self._learner, self.source_axis, self.source, self._seeds)
+        return compiled_init(self._learner, self.source_axis, self.source, self.seeds)
 
     def state_shapes(self) -> TrainState:
         return jax.eval_shape(self.init)
@@ -54,23 +54,23 @@ class Loop:
         self, state: TrainState, start: int, stop: int
     ) -> tuple[TrainState, dict[str, Float[np.ndarray, "seeds"]]]:
         """Performs updates `start` to `stop`, consuming `state`. Returns the summed metrics."""
-        state, sums, finite_for = compiled_chunk(*self.arguments(state, start, stop))
-        self._check(jax.device_get(finite_for), start, stop)
-        return state, jax.device_get(sums)
+        return self._run_on(self.source, state, start, stop)
 
-    def arguments(self, state: TrainState, start: int, stop: int) -> tuple:
+    def close(self) -> None:
+        """Releases the environments, where they are on the host."""
+
+    def arguments(self, source: Source, state: TrainState, start: int, stop: int) -> tuple:
         """What `compiled_chunk` takes."""
         counts = np.array([start, stop, self.experiment.updates], np.int32)
-        return self._learner, self.source_axis, state, self.source, self._seeds, counts
+        return self._learner, self.source_axis, state, source, self.seeds, counts
 
-    @property
-    def _seeds(self) -> Int[np.ndarray, "seeds"]:
-        return self.experiment.seed + np.arange(self.experiment.seeds, dtype=np.int32)
-
-    @property
-    def _learner(self) -> Learner:
-        e = self.experiment
-        return Learner(self.architecture, e.discount, e.simulation, e.loss, e.optimizer)
+    def _run_on(
+        self, source: Source, state: TrainState, start: int, stop: int
+    ) -> tuple[TrainState, dict[str, Float[np.ndarray, "seeds"]]]:
+        state, *metrics = compiled_chunk(*self.arguments(source, state, start, stop))
+        sums, finite_for = jax.tree.map(np.asarray, metrics)
+        self._check(finite_for, start, stop)
+        return state, sums
 
     def _check(
         self, finite_for: dict[str, Float[np.ndarray, "seeds"]], start: int, stop: int
@@ -81,35 +81,38 @@ class Loop:
             return
         names = [name for name, counts in finite_for.items() if start + counts.min() == update]
         terms = [name.removeprefix("loss/") for name in names if name.startswith("loss/")]
-        if "reward" in names:
-            what = "The environment gave a non-finite reward"
-        elif terms:
-            what = f"The loss is not finite (terms: {', '.join(terms)})"
-        else:
-            what = "The weights are not finite"
+        faults = [name for name in names if name.startswith(FAULT)]
         per_update = self.experiment.acting.steps_per_round
         steps = f", steps {update * per_update + 1} to {(update + 1) * per_update}"
-        seed = self.experiment.seed + int(finite_for[names[0]].argmin())
-        raise NonFiniteError(
-            f"{what} at update {update + 1}{steps if 'reward' in finite_for else ''}, seed {seed}."
-        )
+        seed = self.experiment.seed + int(finite_for[(faults or names)[0]].argmin())
+        place = f"at update {update + 1}{steps if 'reward' in finite_for else ''}, seed {seed}."
+        gave = f"The environment {self.experiment.env} gave"
+        if faults:
+            raise EnvError(f"{gave} {faults[0].removeprefix(FAULT)}, {place}")
+        if "reward" in names:
+            raise NonFiniteError(f"{gave} a non-finite reward {place}")
+        if terms:
+            raise NonFiniteError(f"The loss is not finite (terms: {', '.join(terms)}) {place}")
+        raise NonFiniteError(f"The weights are not finite {place}")
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=1)
 def compiled_init(
     learner: Learner, source_axis: int | None, source: Source, seeds: Int[Array, "seeds"]
 ) -> TrainState:
-    def one_seed(source: Source, seed: Array, index: Array) -> TrainState:
+    def one_seed(learner: Learner, source: Source, seed: Array, index: Array) -> TrainState:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 0))
         state = learner.init(keys[0])
         return TrainState(
             state, source.init(Agent(learner.architecture, state.weights), index, keys[1])
         )
 
-    return jax.vmap(one_seed, (source_axis, 0, 0))(source, seeds, jnp.arange(len(seeds)))
+    return jax.vmap(one_seed, (0, source_axis, 0, 0))(
+        learner, source, seeds, jnp.arange(len(seeds))
+    )
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+@partial(jax.jit, static_argnums=1, donate_argnums=2)
 def compiled_chunk(
     learner: Learner,
     source_axis: int | None,
@@ -121,7 +124,7 @@ def compiled_chunk(
     """The new state, the metrics' sums, and for how many updates each sum stayed finite."""
     start, stop, total = counts
 
-    def one_seed(state: TrainState, source: Source, seed: Array) -> tuple:
+    def one_seed(learner: Learner, state: TrainState, source: Source, seed: Array) -> tuple:
         # Wrapped in jit so that finding its output's shape and running it share one trace.
         update = jax.jit(partial(_update, learner, source, jax.random.key(seed), total))
         _, shapes = jax.eval_shape(update, start, state)
@@ -137,7 +140,7 @@ def compiled_chunk(
         finite = jnp.isfinite(ravel_pytree(state.learner.weights)[0]).all()
         return state, unravel(sums), unravel(finite_for) | {"weights": stop - start - ~finite}
 
-    return jax.vmap(one_seed, (0, source_axis, 0))(state, source, seeds)
+    return jax.vmap(one_seed, (0, 0, source_axis, 0))(learner, state, source, seeds)
 
 
 def _update(

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from dyna_cpm.envs.catalog import EnvEntry, find_env
+from dyna_cpm.envs.catalog import find_env, names_code
+from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.mdp import TableBehavior
 from dyna_cpm.errors import UserError, suggest
 from dyna_cpm.settings import Experiment
@@ -29,13 +31,18 @@ class Plan:
     resumed: RunFolder | None
 
 
-def plan_training(request: Request, out: PathLike | None, resume: bool) -> Plan:
-    name = request.changes.get("env")
-    env = None if name is None else find_env(name)
+def plan_training(request: Request, given: Any, out: PathLike | None, resume: bool) -> Plan:
+    """`given` is the environment, unless the request names one."""
+    given = request.changes.get("env") if given is None else given
+    env = None if given is None else find_env(given)
     run = _run_to_resume(out, env) if resume else None
     if run is not None:
         experiment = _continue(run, request, env)
-        env = run.read_env(experiment)
+        if env is None or not names_code(experiment.env):
+            env = run.read_env(experiment)
+        if run.checkpoint.is_file():
+            Header.read(run.checkpoint).check_fits(env, f"The run {run.path}")
+        check_copies(request, env, experiment)
     elif env is None:
         raise UserError("train needs an environment, as in: dyna-cpm train avoid-fuzzy-bear")
     else:
@@ -43,6 +50,7 @@ def plan_training(request: Request, out: PathLike | None, resume: bool) -> Plan:
         experiment = request.resolve(env)
         experiment = experiment.model_copy(update={"behavior": _absolute(experiment.behavior)})
         check_bounded(env, experiment.discount)
+        check_copies(request, env, experiment)
     if run is not None and run.behavior_copy.is_file():
         return Plan(experiment, env, run.behavior_copy, run)
     behavior = find_behavior(env, experiment.behavior, experiment.epsilon, experiment.discount)
@@ -80,6 +88,19 @@ def check_bounded(env: EnvEntry, discount: float) -> None:
         raise UserError(
             f"At discount 1 the best value in {env.name} is infinite: rewards go on for ever, and "
             "a time limit does not end them. Give a --discount below 1, or add terminal states."
+        )
+
+
+def check_copies(request: Request, env: EnvEntry, experiment: Experiment) -> None:
+    if env.copies not in (None, experiment.acting.environments):
+        raise UserError(
+            f"{env.name} has {env.copies} side by side, but acting.environments is "
+            f"{experiment.acting.environments}. Make them agree."
+        )
+    if env.is_instance and experiment.seeds > 1:
+        raise UserError(
+            f"{request.place('seeds')} is {experiment.seeds}, but {env.name} is one object. Give a "
+            "function that makes a new one each time."
         )
 
 

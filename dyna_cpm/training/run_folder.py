@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,8 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from dyna_cpm.envs.catalog import EnvEntry, find_env
+from dyna_cpm.envs.catalog import FROM_PYTHON, find_env, names_code
+from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.errors import UserError
 from dyna_cpm.settings import BackdoorKind, Experiment, LogExperiment, NetworkSettings
 from dyna_cpm.spec import EnvSpec
@@ -100,6 +102,10 @@ class RunFolder:
         return self.path / "guard.safetensors"
 
     @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
     def from_log(self) -> bool:
         return isinstance(self.read_experiment(), LogExperiment)
 
@@ -133,7 +139,19 @@ class RunFolder:
         """The run's environment. An MDP file is read from the run's own copy."""
         if self.mdp_copy.is_file():
             return replace(find_env(str(self.mdp_copy)), name=experiment.env)
+        if names_code(experiment.env):
+            how = "Pass it" if experiment.env.startswith(FROM_PYTHON) else "Name it"
+            raise UserError(
+                f"{self.path} was trained on {experiment.env}, and opening a run imports no code. "
+                f"{how} again: as ENV to train, or as --env."
+            )
         return find_env(experiment.env)
+
+    def resume_command(self, experiment: Experiment) -> str:
+        if experiment.env.startswith(FROM_PYTHON):
+            return f"dyna_cpm.train(env, resume=True, out={str(self.path)!r})"
+        env = [experiment.env] if names_code(experiment.env) else []
+        return shlex.join(["dyna-cpm", "train", *env, "--resume", "--out", str(self.path)])
 
     def append_metrics(self, record: dict[str, Any]) -> None:
         with self.metrics.open("a") as file:

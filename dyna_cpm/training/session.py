@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,15 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from dyna_cpm.errors import NonFiniteError
+from dyna_cpm.envs.pools import HostEnv
+from dyna_cpm.errors import EnvError, NonFiniteError
 from dyna_cpm.experience.behaviors import Behavior, FixedIntent, OtherAgent, OwnPolicy
 from dyna_cpm.experience.sources import Acting, ActingState
 from dyna_cpm.interfaces import Environment
 from dyna_cpm.settings import Experiment
 from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
 from dyna_cpm.training import checkpoint
+from dyna_cpm.training.host_loop import HostLoop
 from dyna_cpm.training.loop import Loop, TrainState
 from dyna_cpm.training.plan import BehaviorSource
 from dyna_cpm.training.run_folder import Header, RunFolder
@@ -28,6 +31,14 @@ CHECKPOINT_SHARE = 0.02
 """The share of the time that checkpoints may take."""
 
 Record = dict[str, Any]
+
+
+def build_loop(
+    env: Environment | HostEnv, behavior: BehaviorSource, experiment: Experiment
+) -> Loop:
+    if isinstance(env, HostEnv):
+        return HostLoop(experiment, env, build_behavior(behavior, experiment))
+    return Loop(experiment, build_acting(env, behavior, experiment))
 
 
 def build_acting(env: Environment, behavior: BehaviorSource, experiment: Experiment) -> Acting:
@@ -111,9 +122,10 @@ def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> Tra
         return state
 
     try:
-        with progress_bars() as bars:
+        with closing(loop), progress_bars() as bars, _mirror(run, loop) as mirror:
             for state, record in run_chunks(loop, state, saved, bars, "training"):  # noqa: B020
                 run.append_metrics(record)
+                mirror(record)
                 stop = should_stop() or record["updates"] == experiment.updates
                 if stop or time.monotonic() >= due:
                     saved = record["updates"]
@@ -125,7 +137,20 @@ def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> Tra
             f"{error} The last good checkpoint, from update {saved}, is kept in {run.path}. "
             "Check the rewards, or lower optimizer.learning_rate."
         ) from None
+    except EnvError as error:
+        raise EnvError(
+            f"{error} The checkpoint from update {saved} is kept. Mend the environment, then "
+            f"resume: {run.resume_command(experiment)}"
+        ) from error.__cause__
     return state
+
+
+def _mirror(run: RunFolder, loop: Loop) -> AbstractContextManager[Callable[[Record], None]]:
+    if not run.tensorboard.is_dir():
+        return nullcontext(lambda _: None)
+    from dyna_cpm.training.tensorboard import mirror
+
+    return mirror(run, [f"seed-{seed}" for seed in loop.seeds])
 
 
 def _env_steps(state: TrainState) -> list[int]:

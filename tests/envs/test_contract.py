@@ -2,26 +2,49 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
+from absl.testing import absltest
+from dm_env import test_utils
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dyna_cpm
 from dyna_cpm.envs.catalog import BUILT_IN, MINATAR, find_env
 from dyna_cpm.sampling import choose
 
 
-@pytest.mark.parametrize(
-    "name", [*BUILT_IN, "gymnasium:Taxi-v4", *(f"minatar:{g}" for g in MINATAR)]
-)
-def test_an_environment_keeps_to_its_spec(name):
-    entry, key = find_env(name), jax.random.key(0)
+@pytest.mark.parametrize("game", MINATAR)
+def test_a_minatar_game_keeps_to_its_spec(game):
+    entry, key = find_env(f"minatar:{game}"), jax.random.key(0)
     env = entry.build()
     state, observation = jax.eval_shape(env.reset, key)
     later, outcome = jax.eval_shape(env.step, state, np.int32(0), key)
-    assert jax.tree.map(lambda x: x.shape, later) == jax.tree.map(lambda x: x.shape, state)
     assert observation.shape == outcome.observation.shape == entry.spec.observation_shape
     assert (outcome.reward.dtype, outcome.ended.dtype) == (np.float32, bool)
-    if entry.mdp is None:
-        assert later.legal_action_mask.shape == (entry.spec.num_actions,)
+    assert later.legal_action_mask.shape == (entry.spec.num_actions,)
+
+
+class AsDmEnv(test_utils.EnvironmentTestMixin):
+    def make_object_under_test(self):
+        return dyna_cpm.make_env(self.name)
+
+    def make_action_sequence(self):
+        return np.random.default_rng(0).integers(self.environment.action_spec().num_values, size=80)
+
+
+for name in [
+    *BUILT_IN,
+    *(f"minatar:{game}" for game in MINATAR),
+    "gymnasium:Taxi-v4",
+    "mini-pacman:frame_cap=30",
+]:
+    globals()[f"Test {name}"] = type("Test", (AsDmEnv, absltest.TestCase), {"name": name})
+
+
+def test_the_time_limit_of_a_built_in_is_no_ending():
+    env = dyna_cpm.make_env("mini-pacman:frame_cap=3, ghost_speed_init=0")
+    steps = [env.step(0) for _ in range(5)]
+    assert [step.step_type for step in steps] == [0, 1, 1, 2, 0]
+    assert steps[3].discount == 1
 
 
 def test_a_compiled_table_steps_as_gymnasium_does():

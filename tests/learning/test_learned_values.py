@@ -13,8 +13,9 @@ from dyna_cpm.envs.layered import layered_mdp
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.envs.mdp_file import read_mdp
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.evaluation.episodes import TrainedAgents, play
+from dyna_cpm.evaluation.episodes import play
 from dyna_cpm.evaluation.exact import exact_values
+from dyna_cpm.evaluation.teams import TrainedAgents
 from dyna_cpm.presets import FULL_STATE, merge
 from dyna_cpm.studies.learners import compare
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
@@ -94,7 +95,7 @@ def test_the_lstm_recalls_a_cue_at_any_scale_of_reward(prize):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_loop_lowers_for_accelerators(platform):
     loop = online_loop(Cue())
-    traced = compiled_chunk.trace(*loop.arguments(loop.state_shapes(), 0, 1))
+    traced = compiled_chunk.trace(*loop.arguments(loop.source, loop.state_shapes(), 0, 1))
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in text
     assert "callback" not in text

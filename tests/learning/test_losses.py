@@ -17,8 +17,7 @@ from dyna_cpm.spec import EnvSpec
 ARCHITECTURE = Architecture(
     EnvSpec(2, 10, (3,)), NetworkSettings(width=8, model_width=8), IntendedAction(2)
 )
-DEFAULTS = Experiment(env="")
-LEARNER = Learner(ARCHITECTURE, 0.9, DEFAULTS.simulation, DEFAULTS.loss, DEFAULTS.optimizer)
+LEARNER = Learner.of(ARCHITECTURE, Experiment(env="", discount=0.9))
 KEY = jax.random.key(0)
 
 

@@ -12,11 +12,11 @@ from support import CASES, random_mdp
 import dyna_cpm
 from dyna_cpm.envs.layered import layered_mdp
 from dyna_cpm.offline.candidates import from_users_policy
+from dyna_cpm.offline.env_terms import to_env
 from dyna_cpm.offline.estimators import Member, behavior_value, value_of
 from dyna_cpm.offline.evidence import Evidence
 from dyna_cpm.offline.fitted import backward_sum, running_product
 from dyna_cpm.offline.guard import build_guard, supported_actions
-from dyna_cpm.offline.translation import to_env
 from dyna_cpm.studies.log_problems import lasting_cause
 from dyna_cpm.studies.simulated_logs import KINDS, as_log, partly_right, simulated_columns
 from dyna_cpm.tabular.solvers import optimal_policy, policy_values, start_value

@@ -1,0 +1,42 @@
+"""An environment that has been found and checked, but not yet put on a device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dyna_cpm.envs.mdp import Mdp
+from dyna_cpm.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from dyna_cpm.envs.pools import HostEnv
+    from dyna_cpm.interfaces import Environment
+
+DEFAULT_DISCOUNT = 0.99
+
+
+@dataclass(frozen=True)
+class EnvEntry:
+    name: str
+    spec: EnvSpec
+    build: Callable[[], "Environment | HostEnv"]
+    mdp: Mdp | None = None
+    file: Path | None = None
+    copies: int | None = None
+    """How many run side by side, where the user's object decides that."""
+    is_instance: bool = False
+    """There is only the one object, and no way to make another."""
+
+    @classmethod
+    def of_mdp(cls, name: str, mdp: Mdp, file: Path | None = None) -> "EnvEntry":
+        def build() -> "Environment":
+            from dyna_cpm.envs.tabular import TabularEnv
+
+            return TabularEnv.from_mdp(mdp)
+
+        return cls(name, mdp.spec, build, mdp, file)
+
+    @property
+    def discount(self) -> float:
+        own = self.mdp.discount if self.mdp else None
+        return DEFAULT_DISCOUNT if own is None else own

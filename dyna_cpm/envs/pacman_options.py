@@ -1,0 +1,50 @@
+"""MiniPacman's options, named and set as in the paper's table 4."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+
+from dyna_cpm.envs.pacman_maze import CELLS, WALLS
+from dyna_cpm.errors import UserError, suggest
+from dyna_cpm.settings import Fraction, Settings
+from dyna_cpm.spec import EnvSpec
+
+Mode = Literal["regular", "avoid", "hunt", "ambush", "rush"]
+REWARDS: dict[Mode, tuple[float, ...]] = {
+    "regular": (0, 1, 2, 5, 0),
+    "avoid": (0.1, -0.1, -5, -10, -20),
+    "hunt": (0, 0, 1, 10, -20),
+    "ambush": (0, -0.1, 0, 10, -20),
+    "rush": (0, -0.1, 10, 0, 0),
+}
+"""For a step, food, a pill, a ghost eaten and a death."""
+
+
+class PacmanOptions(Settings):
+    frame_cap: Annotated[int, Field(ge=1, le=100_000)] = 3000
+    mode: Mode = "regular"
+    npills: Annotated[int, Field(ge=1, le=CELLS)] = 2
+    nghosts: Annotated[int, Field(ge=1, le=CELLS)] = 2
+    ghost_speed_init: Fraction = 0.5
+    ghost_speed_increase: Fraction = 0.0
+
+    @classmethod
+    def parse(cls, text: str) -> "PacmanOptions":
+        """From the likes of "mode=hunt,nghosts=1"."""
+        pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
+        try:
+            return cls.model_validate_strings({k.strip(): v.strip() for k, _, v in pairs})
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            key = str(error["loc"][0])
+            mend = f"{error['msg']}." if key in cls.model_fields else suggest(key, cls.model_fields)
+            raise UserError(f"mini-pacman cannot take {key}={error['input']}. {mend}") from None
+
+    @property
+    def max_ghosts(self) -> int:
+        """A ghost joins every second level, and clearing the food takes a step for each cell."""
+        return self.nghosts + self.frame_cap // CELLS // 2
+
+    @property
+    def spec(self) -> EnvSpec:
+        return EnvSpec(5, self.frame_cap, (*WALLS.shape, 3))

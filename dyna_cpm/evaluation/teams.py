@@ -1,0 +1,189 @@
+"""Agents that each play many episodes at once, on the device or from the host."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from dyna_cpm.envs.jax_pool import open_pool
+from dyna_cpm.envs.pools import HostEnv, Opening, Pool
+from dyna_cpm.experience.acting import advance, begin
+from dyna_cpm.interfaces import Environment, Memory, Percept
+from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.sampling import choose
+
+SEGMENT = 8
+"""Steps between two checks for whether every episode is over."""
+EVALUATION_STREAM = 2**31
+"""Folded into the seed. Training folds in its update count, which is smaller."""
+OVER, JUST_CUT, RUNNING = 0, 1, 2
+
+
+class Segment(NamedTuple):
+    value: Float[np.ndarray, "seeds N SEGMENT"]
+    reward: Float[np.ndarray, "seeds N SEGMENT"]
+    status: Int[np.ndarray, "seeds N SEGMENT"]
+    """Before each step. A cut's last observation gets a value, and takes no step."""
+
+
+class Team(Protocol):
+    def wave(self, number: int) -> Iterator[Segment]:
+        """New episodes, until all are over."""
+        ...
+
+
+class Decider(Protocol):
+    """One agent, deciding for a batch of episodes."""
+
+    def blank_memory(self, episodes: Int[np.ndarray, "N"]) -> Any: ...
+
+    def decide(self, memory: Any, percepts: Percept) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Probabilities, values and the new memory."""
+        ...
+
+
+@dataclass(frozen=True)
+class TrainedAgents:
+    architecture: Architecture
+    weights: Weights
+
+    def deciders(self) -> list[Decider]:
+        weights, seeds = jax.device_get(self.weights), range(len(self.weights.units.value_mean))
+        each = (jax.tree.map(lambda x, seed=seed: x[seed], weights) for seed in seeds)
+        return [_AgentDecider(self.architecture, jax.device_put(one)) for one in each]
+
+
+@contextmanager
+def line_up(
+    env: Environment | HostEnv, players: TrainedAgents | Sequence[Decider], opening: Opening
+) -> Iterator[Team]:
+    """The agents take the seeds that count up from `opening`'s first."""
+    if isinstance(players, TrainedAgents):
+        if not isinstance(env, HostEnv):
+            yield _DeviceTeam(env, players, opening.size, opening.seeds[0])
+            return
+        players = players.deciders()
+    with ExitStack() as stack:
+        seeds = [(opening.seeds[0] + index, EVALUATION_STREAM) for index in range(len(players))]
+        openings = (replace(opening, seeds=own) for own in seeds)
+        pools = [stack.enter_context(closing(open_pool(env, own))) for own in openings]
+        yield _HostTeam([Player(*pair) for pair in zip(pools, players, strict=True)])
+
+
+class Player:
+    """One agent in one pool."""
+
+    def __init__(self, pool: Pool, decider: Decider):
+        self.pool, self._decider = pool, decider
+        self._rng = np.random.default_rng([*pool.opening.seeds, 1])
+
+    def begin(self, wave: int) -> None:
+        size = self.pool.opening.size
+        self._memory = self._decider.blank_memory(wave * size + np.arange(size))
+        first, nothing = np.ones(size, bool), np.zeros(size, np.int32)
+        self.percept = Percept._make((self.pool.reset(), first, nothing))
+        self.status = np.full(size, RUNNING)
+
+    def step(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One column of a `Segment`."""
+        status, running = self.status, self.status == RUNNING
+        value = reward = np.zeros(len(status))
+        self.status = np.full_like(status, OVER)
+        if not status.any():
+            return value, reward, status
+        policy, value, self._memory = self._decider.decide(self._memory, self.percept)
+        if running.any():
+            if not running.all() and (allowed := self.pool.spec.allowed(self._upcoming)) is not None:
+                # A vector environment plays on in new episodes, which count for nothing.
+                policy = np.where(running[:, None], policy, allowed)
+            action = choose(policy, self._rng.random(len(status)), np).astype(np.int32)
+            last, self._upcoming, reward, ended, cut, moved = self.pool.step(action)
+            self.percept = Percept._make((last, np.zeros_like(running), action))
+            status = np.where(running & ~moved, JUST_CUT, status)
+            self.status = np.where(running & moved & ~ended, RUNNING - cut, OVER)
+        return value, reward, status
+
+
+class _HostTeam(NamedTuple):
+    players: list[Player]
+
+    def wave(self, number: int) -> Iterator[Segment]:
+        for player in self.players:
+            player.begin(number)
+        while any(player.status.any() for player in self.players):
+            steps = np.array([[player.step() for _ in range(SEGMENT)] for player in self.players])
+            yield Segment(*steps.transpose(2, 0, 3, 1))
+
+
+class _AgentDecider(NamedTuple):
+    architecture: Architecture
+    weights: Weights
+
+    def blank_memory(self, episodes: Int[np.ndarray, "N"]) -> Memory:
+        blank = self.architecture.blank_memory()
+        return jax.tree.map(lambda x: np.zeros((len(episodes), *x.shape), x.dtype), blank)
+
+    def decide(self, memory: Memory, percepts: Percept) -> tuple[np.ndarray, np.ndarray, Memory]:
+        policy, value, memory = _decide(self.architecture, self.weights, memory, percepts)
+        return np.asarray(policy), np.asarray(value), memory
+
+
+@partial(jax.jit, static_argnums=0)
+def _decide(architecture: Architecture, weights: Weights, memory: Memory, percepts: Percept) -> Any:
+    return jax.vmap(Agent(architecture, weights).decide)(memory, percepts)
+
+
+class _DeviceTeam(NamedTuple):
+    env: Environment
+    agents: TrainedAgents
+    width: int
+    seed: int
+
+    def wave(self, number: int) -> Iterator[Segment]:
+        architecture, weights = self.agents.architecture, self.agents.weights
+        seeds = self.seed + np.arange(len(weights.units.value_mean), dtype=np.int32)
+        players = _begin(self.env, architecture, self.width, seeds, number)
+        while np.any(jax.device_get(players[-1])):
+            players, segment = _segment(self.env, architecture, weights, players)
+            yield Segment(*jax.device_get(segment))
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _begin(
+    env: Environment, architecture: Architecture, width: int, seeds: Array, wave: Array
+) -> tuple:
+    def one_player(key: Array) -> tuple:
+        reset_key, key = jax.random.split(key)
+        return begin(env, reset_key), architecture.blank_memory(), key, jnp.int32(RUNNING)
+
+    def one_agent(seed: Array) -> tuple:
+        key = jax.random.fold_in(jax.random.key(seed), jnp.uint32(EVALUATION_STREAM) + wave)
+        return jax.vmap(one_player)(jax.random.split(key, width))
+
+    return jax.vmap(one_agent)(seeds)
+
+
+@partial(jax.jit, static_argnums=1)
+def _segment(
+    env: Environment, architecture: Architecture, weights: Weights, players: tuple
+) -> tuple:
+    def step(agent: Agent, player: tuple, _: None) -> tuple:
+        episode, memory, key, status = player
+        key, action_key, step_key = jax.random.split(key, 3)
+        policy, value, memory = agent.decide(memory, episode.percept)
+        action = choose(policy, jax.random.uniform(action_key)).astype(jnp.int32)
+        episode, (_, reward, ended, cut) = advance(env, episode, action, step_key)
+        goes_on = (status == RUNNING) & ~ended
+        following = jnp.where(goes_on, status - (0 if cut is None else cut), OVER)
+        return (episode, memory, key, following), (value, reward, status)
+
+    def one_player(weights: Weights, player: tuple) -> tuple:
+        return jax.lax.scan(partial(step, Agent(architecture, weights)), player, length=SEGMENT)
+
+    return jax.vmap(jax.vmap(one_player, (None, 0)))(weights, players)
