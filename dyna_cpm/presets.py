@@ -22,34 +22,33 @@ PRESETS: dict[Preset, Changes] = {
 REPLAY_ENTRIES = 250_000_000
 """By default the replay holds no more numbers of observations than this."""
 
+# With little exploration the model seldom sees an action other than the intended one, so it is
+# trusted less, and the less the deeper it goes.
+FEATURES: Changes = {
+    "simulation": {"depth": 2, "margin": 1.0, "revival": 0.0},
+    "loss": {"simulated": 0.25, "depth_decay": 0.5, "entropy_start": 0.12, "entropy_end": 0.01},
+    "optimizer": {"learning_rate": 1.5e-3, "weight_decay": 0.1},
+}
+
 VECTOR: Changes = {
     "steps": 300_000,
     "network": {"width": 64, "model_width": 64},
     "acting": {
         "environments": 16,
-        "steps_per_update": 2,
+        "steps_per_update": 4,
         "epsilon_end": 0.02,
         "epsilon_decay": 0.1,
     },
-    "replay": {"capacity": 50_000, "windows": 16, "window_length": 16},
-    "loss": {"entropy_start": 0.2},
+    "replay": {"windows": 16, "window_length": 16},
     "optimizer": {"learning_rate": 2e-3},
 }
 
 GRID: Changes = {
     "steps": 1_000_000,
+    "network": {"view_radius": 4},
     "acting": {"epsilon_end": 0.01, "epsilon_decay": 0.03},
-    "replay": {"capacity": 20_000, "windows": 24, "window_length": 10},
-    "loss": {
-        "simulated": 0.2,
-        "value": 3.0,
-        "bootstrap": 3.0,
-        "end": 5.0,
-        "entropy_start": 0.03,
-        "entropy_end": 0.01,
-    },
-    "simulation": {"revival": 0.0},
-    "optimizer": {"learning_rate": 1.5e-3},
+    "loss": {"end": 5.0},
+    "optimizer": {"warmup": 200},
 }
 
 # Memory adds nothing to the full state, and without it a policy has an exact value.
@@ -96,7 +95,7 @@ def defaults_for(spec: EnvSpec, off_policy: bool, copies: int | None) -> dict[st
     """
     defaults = merge(
         Experiment(env="").model_dump(include={"acting", "replay"}),
-        GRID if spec.is_grid else VECTOR if spec.num_states is None else FULL_STATE,
+        FULL_STATE if spec.num_states else merge(FEATURES, GRID if spec.is_grid else VECTOR),
         SMALL_NETWORK if 0 < (spec.num_states or 0) <= FEW_STATES else {},
         OFF_POLICY if off_policy else {},
         OFF_POLICY_TABLE if off_policy and spec.num_states is not None else {},

@@ -3,16 +3,20 @@
 The defaults here suit state indices and vectors; `presets` holds the changes for grids.
 """
 
-from typing import Annotated, Literal
+import itertools
+import math
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, le=2_000_000_000)]
 Width = Annotated[int, Field(ge=2, le=8192)]
 Seed = Annotated[int, Field(ge=0, le=2_000_000_000)]
-Seeds = Annotated[int, Field(ge=1, le=4096)]
+MAX_AGENTS = 4096
+Seeds = Annotated[int, Field(ge=1, le=MAX_AGENTS)]
+Values = Annotated[list[int | float], Field(min_length=1)]
 BackdoorKind = Literal["intended-action", "none"]
 Preset = Literal["default", "h1", "one-step", "no-simulation"]
 
@@ -75,6 +79,7 @@ class LossSettings(Settings):
     end: Weight = 1.0
     backdoor: Weight = 0.2
     bootstrap: Weight = 1.0
+    depth_decay: Fraction = 1.0
     entropy_start: Weight = 0.5
     entropy_end: Annotated[float, Field(ge=0)] = 0.005
     trace_decay: Fraction = 0.9
@@ -82,7 +87,29 @@ class LossSettings(Settings):
 
 class OptimizerSettings(Settings):
     learning_rate: Annotated[float, Field(gt=0)] = 3e-3
+    warmup: Count = 20
+    weight_decay: Weight = 0.0
     max_gradient_norm: Annotated[float, Field(gt=0)] = 5.0
+
+
+class SweepSettings(Settings):
+    """Values to try, by setting. Every combination trains on the same seeds."""
+
+    loss: dict[str, Values] = {}
+    optimizer: dict[str, Values] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if 0 in self.loss.get("real", []):
+            raise ValueError("loss.real 0 is another program, and needs a run of its own")
+        for kind, table in [(LossSettings, self.loss), (OptimizerSettings, self.optimizer)]:
+            for key, value in ((key, x) for key, values in table.items() for x in values):
+                try:
+                    kind.model_validate({key: value})
+                except ValidationError as error:
+                    cause = error.errors()[0]["msg"] if key in kind.model_fields else "unknown"
+                    raise ValueError(f"{key}={value}: {cause}") from None
+        return self
 
 
 class Experiment(Settings):
@@ -103,6 +130,33 @@ class Experiment(Settings):
     simulation: SimulationSettings = SimulationSettings()
     loss: LossSettings = LossSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
+    sweep: SweepSettings = SweepSettings()
+
+    @property
+    def variants(self) -> list[tuple[str, Self]]:
+        """The name and the experiment of each combination in the sweep; without one, itself."""
+        axes = [
+            [(section, key, value) for value in values]
+            for section, table in self.sweep
+            for key, values in table.items()
+        ]
+        variants = []
+        for choice in itertools.product(*axes):
+            settings = self.model_dump(exclude={"sweep"})
+            for section, key, value in choice:
+                settings[section][key] = value
+            name = " ".join(f"{section}.{key}={value}" for section, key, value in choice)
+            variants.append((name, self.model_validate(settings)))
+        return variants
+
+    @property
+    def agents(self) -> int:
+        return self.seeds * math.prod(len(x) for _, table in self.sweep for x in table.values())
+
+    @property
+    def agent_names(self) -> list[str]:
+        seeds = range(self.seed, self.seed + self.seeds)
+        return [f"{name} seed {seed}".strip() for name, _ in self.variants for seed in seeds]
 
     @property
     def updates(self) -> int:

@@ -5,13 +5,18 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from dyna_cpm.errors import UserError
 
-FORMAT_VERSION = 1
-"""Of config.json, summary.json, metrics.jsonl and checkpoints."""
+FORMAT_VERSION = 2
+"""Of config.json, summary.json, metrics.jsonl and checkpoints.
+
+Version 2 only adds keys, whose defaults are what version 1 did without them.
+"""
 RUNS = Path("runs")
 PARTIAL_SUFFIX = ".partial"
 
@@ -50,14 +55,20 @@ def new_folder(out: PathLike | None, label: str) -> Path:
     raise AssertionError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which takes the place of `path` once it is whole and on the disk."""
     path.parent.mkdir(exist_ok=True)
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
+    yield partial
+    with partial.open("r+b") as file:
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -66,8 +77,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def check_version(path: Path, version: object) -> None:
-    if str(version) != str(FORMAT_VERSION):
+    if str(version) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise UserError(
-            f"{path} has format version {version}, and this release reads version "
+            f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade dyna-cpm."
         )

@@ -5,6 +5,7 @@ from support import SMALL
 
 import dyna_cpm
 
+jax.config.update("jax_num_cpu_devices", 2)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

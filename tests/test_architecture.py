@@ -8,7 +8,17 @@ import dyna_cpm
 PACKAGE = Path(dyna_cpm.__file__).parent
 # A module may import from its own part and from those listed before it.
 ORDER = [
-    *["errors", "importing", "spec", "settings", "presets", "storage", "interfaces", "sampling"],
+    *[
+        "errors",
+        "importing",
+        "spec",
+        "settings",
+        "presets",
+        "storage",
+        "interfaces",
+        "sampling",
+        "runtime",
+    ],
     *["envs", "backdoors", "networks", "planning", "logs", "experience", "tabular", "learning"],
     *["evaluation", "training", "policy", "offline", "studies", "commands"],
     *["__init__", "cli", "__main__"],

@@ -65,10 +65,10 @@ def collect(
     source = ready_to_act(find_behavior(entry, name, epsilon, experiment.discount), entry, epsilon)
 
     from dyna_cpm.offline.collecting import log_columns
-    from dyna_cpm.training.devices import use_compilation_cache
+    from dyna_cpm.runtime import prepare_jax
     from dyna_cpm.training.session import build_behavior
 
-    use_compilation_cache()
+    prepare_jax()
     columns, acted = log_columns(entry.build(), build_behavior(source, experiment), episodes, seed)
     write_log(path, columns, acted)
     return Collection(path, episodes, int(acted.sum()))

@@ -66,7 +66,9 @@ def improve(
         "seeds": seeds,
     }
     request = Request.read(config, LogExperiment, **flags)
-    request.refuse(["env", "steps", "behavior", "epsilon", "acting"], "has no meaning for a log")
+    request.refuse(
+        ["env", "steps", "behavior", "epsilon", "acting", "sweep"], "has no meaning for a log"
+    )
     check_vacant(out)
     entry = None if env is None else find_env(env)
     given = {
@@ -92,9 +94,9 @@ def improve(
 
     from dyna_cpm.offline.evidence import Evidence
     from dyna_cpm.offline.improvement import improve_on, resolve
-    from dyna_cpm.training.devices import use_compilation_cache
+    from dyna_cpm.runtime import prepare_jax
 
-    use_compilation_cache()
+    prepare_jax()
     evidence = Evidence.of(data)
     experiment = resolve(request, evidence, given)
     with run.locked():

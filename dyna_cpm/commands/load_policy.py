@@ -22,7 +22,7 @@ def load_policy(
 
     Args:
         run: The run's folder. It is read as data: nothing in it is imported or executed.
-        index: Which agent, in a run of train with several seeds.
+        index: Which agent, in a run of train with several seeds or a sweep.
         seed: Makes the policy's own sampling repeatable.
         fallback: For a run of improve: the action to take on a category that its log never showed.
     """
@@ -33,7 +33,7 @@ def load_policy(
         from dyna_cpm.offline.playing import EnsemblePolicy
 
         return EnsemblePolicy(Ensemble.load(folder), seed, fallback)
-    seeds = folder.read_experiment().seeds
+    seeds = folder.read_experiment().agents
     if index not in range(seeds):
         raise UserError(f"index is {index!r}; {run} holds the agents 0 to {seeds - 1}.")
 

@@ -63,10 +63,10 @@ class LogTrial:
     def candidate(self) -> "Candidate":
         from dyna_cpm.offline import candidates
         from dyna_cpm.offline.ensemble import Ensemble
+        from dyna_cpm.runtime import prepare_jax
         from dyna_cpm.training.checkpoint import load_agent, select
-        from dyna_cpm.training.devices import use_compilation_cache
 
-        use_compilation_cache()
+        prepare_jax()
         if not isinstance(self.policy, RunFolder):
             return candidates.from_users_policy(self.policy, self.name, self.log)
         if self.policy.from_log:
@@ -78,7 +78,7 @@ class LogTrial:
 def refuse_flags(reason: str, **flags: object) -> None:
     for name, value in flags.items():
         if value is not None:
-            raise UserError(f"--{name} {reason}. Leave it out.")
+            raise UserError(f"--{name.replace('_', '-')} {reason}. Leave it out.")
 
 
 def _import(name: str) -> Any:

@@ -9,7 +9,7 @@ from dyna_cpm.storage import PathLike, new_folder
 from dyna_cpm.studies import ON_LOGS, STUDIES
 from dyna_cpm.training.experiment import Config, Request
 
-FIXED = ("env", "behavior", "epsilon", "backdoor", "preset")
+FIXED = ("env", "behavior", "epsilon", "backdoor", "preset", "sweep")
 """What a study varies or fixes itself."""
 
 
@@ -47,6 +47,8 @@ def study(
     request.refuse(FIXED, "is set by the study itself")
     if name in ON_LOGS or name == "exact":
         request.refuse(["steps"], f"has no meaning for the study '{name}'")
+    if name == "online":
+        require("pgx", "minatar", "The study 'online'")
     if name == "logs":
         request.refuse(["discount"], "is each problem's own in the study 'logs'")
         require("gymnasium", "all", "The study 'logs'")

@@ -1,18 +1,21 @@
 """`train`: learn by acting, or from another behavior's experience alone."""
 
 import os
+import re
 import sys
-from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from dyna_cpm.commands.behaviors import ready_to_act
+from dyna_cpm.commands.on_log import refuse_flags
 from dyna_cpm.commands.trial import Trial
-from dyna_cpm.errors import Interrupted, require
+from dyna_cpm.errors import Interrupted, UserError, check, require
 from dyna_cpm.evaluation.performance import Performance
-from dyna_cpm.settings import BackdoorKind, Preset
+from dyna_cpm.presets import Changes
+from dyna_cpm.settings import BackdoorKind, Count, Preset
 from dyna_cpm.storage import PathLike, new_folder, write_atomically
-from dyna_cpm.training.experiment import Config, Request
+from dyna_cpm.training.experiment import Config, Request, read_sweep
 from dyna_cpm.training.interrupts import deferred_interrupt
 from dyna_cpm.training.plan import Plan, plan_training
 from dyna_cpm.training.run_folder import RunFolder
@@ -29,16 +32,21 @@ def train(
     discount: float | None = None,
     seed: int | None = None,
     seeds: int | None = None,
+    sweep: str | Changes | None = None,
     config: Config = None,
     resume: bool = False,
     tensorboard: bool = False,
+    devices: int | None = None,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
     out: PathLike | None = None,
 ) -> Performance:
     """Learn by acting, or from another behavior's experience alone.
 
     Args:
         env: A built-in, an MDP file, gymnasium:ID, minatar:GAME, bsuite:ID or my_module:make_env.
-        steps: Environment steps for each seed. Default: 500000; 1000000 for grids or a behavior.
+        steps: Environment steps for each seed. Default: 300000 to 1000000, by the observation.
         behavior: Learn from this policy's experience alone: default, uniform, optimal or a run.
         epsilon: That behavior's chance of acting uniformly. Default: its own, else 0.1.
         backdoor: intended-action (the default), or none for the non-causal model.
@@ -46,9 +54,14 @@ def train(
         discount: Default: the environment's own, else 0.99.
         seed: The first seed. Default: 0.
         seeds: How many agents to train side by side. Default: 1.
+        sweep: Values to try side by side, as in optimizer.learning_rate=0.001,0.003.
         config: A TOML file of settings. Flags win over it.
         resume: Go on from the last checkpoint in --out, or of this environment's newest run.
         tensorboard: Also write the metrics as TensorBoard events, in the run's folder.
+        devices: How many share the seeds, or else each batch. Default: as many as the seeds fill.
+        coordinator: To train with several processes: the first one's HOST:PORT, or slurm.
+        processes: How many there are, with --coordinator HOST:PORT.
+        process_id: This one's number, from 0.
         out: The folder to write. Default: a new one under runs/.
     """
     request = Request.read(
@@ -61,57 +74,95 @@ def train(
         discount=discount,
         seed=seed,
         seeds=seeds,
+        sweep=read_sweep(sweep),
     )
+    check(Count, devices, "--devices")
+    _join(coordinator, processes, process_id, out)
     plan = plan_training(request, env, out, resume)
     if tensorboard or (plan.resumed and plan.resumed.tensorboard.is_dir()):
         require("tensorboardX", "tensorboard", "TensorBoard output")
+    return _carry_out(plan, devices, tensorboard, out)
+
+
+def _carry_out(
+    plan: Plan, devices: int | None, tensorboard: bool, out: PathLike | None
+) -> Performance:
+    from dyna_cpm.runtime import device_name, prepare_jax
+    from dyna_cpm.training.memory import compile_if_it_fits
+    from dyna_cpm.training.processes import is_first, wait_for_all
+    from dyna_cpm.training.session import build_loop, train_in
+
+    prepare_jax()
+    behavior = ready_to_act(plan.behavior, plan.env, plan.experiment.epsilon)
+    loop = build_loop(plan.env.build(), behavior, plan.experiment, devices)
+    compile_if_it_fits(loop)
+    # No process may write before all have looked at the folder.
+    wait_for_all()
+    label = plan.env.file.stem if plan.env.file else plan.env.name
     run = plan.resumed or RunFolder(
-        new_folder(out, plan.env.file.stem if plan.env.file else plan.env.name)
+        new_folder(out, label) if is_first() else Path(out or "").expanduser()
     )
-    with run.locked():
+    with run.locked() if is_first() else nullcontext():
+        doing, where = "Resuming" if plan.resumed else "Training in", loop.sharing.mesh.size
+        print(f"{doing} {run.path}, on {where} x {device_name()}", file=sys.stderr)
         try:
             with deferred_interrupt() as should_stop:
-                _record(plan, run)
-                if tensorboard:
-                    run.tensorboard.mkdir(exist_ok=True)
-                _learn(plan, run, should_stop)
-            return _report(plan, run)
+                if is_first():
+                    _record(plan, run, tensorboard)
+                if not train_in(run, loop, should_stop)[1]:
+                    raise KeyboardInterrupt
+            return _report(plan, run, is_first())
         except KeyboardInterrupt:
             command = run.resume_command(plan.experiment)
             raise Interrupted(f"Stopped and saved. To resume: {command}") from None
 
 
-def _record(plan: Plan, run: RunFolder) -> None:
+def _join(
+    coordinator: str | None, processes: int | None, process_id: int | None, out: PathLike | None
+) -> None:
+    if coordinator is None:
+        return refuse_flags("needs a --coordinator", processes=processes, process_id=process_id)
+    if out is None:
+        raise UserError("--coordinator needs an --out that every process can read. Name one.")
+    is_address = re.fullmatch(r".+:\d+", coordinator) and process_id in range(processes or 0)
+    if not (is_address or (coordinator == "slurm" and "SLURM_STEP_NODELIST" in os.environ)):
+        raise UserError(
+            "--coordinator must be slurm, in a job started by srun, or else HOST:PORT with "
+            "--processes N and a --process-id from 0 to N - 1."
+        )
+    from dyna_cpm.training.processes import join
+
+    join(coordinator, processes, process_id)
+
+
+def _record(plan: Plan, run: RunFolder, tensorboard: bool) -> None:
     """Stores what a later process needs to go on. A summary of fewer steps no longer holds."""
+    from dyna_cpm.training.checkpoint import copy_agent
+
     if plan.resumed and run.read_experiment() != plan.experiment:
         for outdated in ("summary.json", "report.html"):
             (run.path / outdated).unlink(missing_ok=True)
     run.write_experiment(plan.experiment)
     if plan.env.file and not run.mdp_copy.exists():
         write_atomically(run.mdp_copy, plan.env.file.read_bytes())
-    print(f"{'Resuming' if plan.resumed else 'Training in'} {run.path}", file=sys.stderr)
-
-
-def _learn(plan: Plan, run: RunFolder, should_stop: Callable[[], bool]) -> None:
-    from dyna_cpm.training.checkpoint import copy_agent
-    from dyna_cpm.training.devices import use_compilation_cache
-    from dyna_cpm.training.session import build_loop, train_in
-
-    use_compilation_cache()
     if isinstance(plan.behavior, Path) and not run.behavior_copy.exists():
         copy_agent(plan.behavior, run.behavior_copy)
-    behavior = ready_to_act(plan.behavior, plan.env, plan.experiment.epsilon)
-    train_in(run, build_loop(plan.env.build(), behavior, plan.experiment), should_stop)
+    if tensorboard:
+        run.tensorboard.mkdir(exist_ok=True)
 
 
-def _report(plan: Plan, run: RunFolder) -> Performance:
+def _report(plan: Plan, run: RunFolder, writes: bool) -> Performance:
     from dyna_cpm.evaluation.figures import learning_curves
     from dyna_cpm.evaluation.report import Exhibit, publish
 
-    experiment = plan.experiment
-    trial = Trial(run, experiment, plan.env, experiment.discount, experiment.seed, experiment.seeds)
+    experiment, title = plan.experiment, f"Training on {plan.env.name}"
+    trial = Trial(
+        run, experiment, plan.env, experiment.discount, experiment.seed, experiment.agents
+    )
     performance, _ = trial.perform(run.path)
-    figure = learning_curves(run.read_metrics(), own_score=experiment.behavior is None)
-    caption = "The episodes that the agent learned from, and its prediction losses."
-    publish(performance, f"Training on {plan.env.name}", [Exhibit("learning", figure, caption)])
+    if writes:
+        settings = [name for name, _ in experiment.variants]
+        figure = learning_curves(run.read_metrics(), settings, experiment.behavior is None)
+        caption = "The episodes that the agent learned from, and its prediction losses."
+        publish(performance, title, [Exhibit("learning", figure, caption)])
     return performance

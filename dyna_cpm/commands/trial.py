@@ -1,5 +1,6 @@
 """A saved agent put to the test in an environment: the step that three commands share."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 EpisodeCount = Annotated[int, Field(ge=2, le=1_000_000)]
 MAX_HOST_STEPS = 100_000
-"""An environment on the host is played for a quarter of the training steps, up to this many."""
+"""An environment on the host is played for half of the training steps, up to this many."""
 
 
 @dataclass(frozen=True)
@@ -58,16 +59,16 @@ class Trial:
         entry = folder.read_env(experiment) if env is None else find_env(env)
         if not folder.from_log:
             Header.read(folder.checkpoint).check_fits(entry, f"The run {run}")
-        if (seeds or 0) > experiment.seeds:
+        if (seeds or 0) > experiment.agents:
             raise UserError(
-                f"--seeds is {seeds}, but {run} holds only {experiment.seeds}. Lower it."
+                f"--seeds is {seeds}, but {run} holds only {experiment.agents}. Lower it."
             )
-        if entry.is_instance and not folder.from_log and (seeds or experiment.seeds) > 1:
+        if entry.is_instance and not folder.from_log and (seeds or experiment.agents) > 1:
             raise UserError(
                 f"{entry.name} is one object. Give a function that makes one, or --seeds 1."
             )
         discount = experiment.discount if discount is None else discount
-        return cls(folder, experiment, entry, discount, seed, seeds or experiment.seeds, episodes)
+        return cls(folder, experiment, entry, discount, seed, seeds or experiment.agents, episodes)
 
     def film(self, path: Path) -> None:
         from dyna_cpm.evaluation.film import save_episode
@@ -93,17 +94,22 @@ class Trial:
 
     def perform(self, folder: Path, recorded: int = 1) -> tuple[Performance, "Episodes"]:
         from dyna_cpm.evaluation.episodes import play
-        from dyna_cpm.training.devices import device_name, use_compilation_cache
+        from dyna_cpm.runtime import device_name, prepare_jax
 
-        use_compilation_cache()
+        prepare_jax()
         header, (players, promise) = Header.read(self.run.checkpoint), self._players()
-        host_steps = min(header.env_steps // 4 or MAX_HOST_STEPS, MAX_HOST_STEPS)
+        host_steps = min(header.env_steps // 2 or MAX_HOST_STEPS, MAX_HOST_STEPS)
         how = self.episodes, recorded, host_steps, self.experiment.acting.threads
         played = play(self.env.build(), players, self.discount, self.seed, *how)
         share = header.updates / self.experiment.updates
         notes = [f"This run is unfinished: {share:.0%} of it is done."] if share < 1 else []
         if self.env.spec.time_limit == DEFAULT_TIME_LIMIT and played.overtime.any():
             notes.append(f"score counts only the first {DEFAULT_TIME_LIMIT:,} steps of an episode.")
+        if (settings := self.experiment.variants)[0][0]:
+            notes.append("The figures are means over the whole sweep. By setting:")
+            for index in range(math.ceil(self.seeds / self.experiment.seeds)):
+                scores = played.score[index * self.experiment.seeds :][: self.experiment.seeds]
+                notes.append(f"{settings[index][0]}: score {Estimate.over_runs(scores)}")
         performance = Performance.of(
             played,
             folder,

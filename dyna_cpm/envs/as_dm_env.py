@@ -39,10 +39,10 @@ class BuiltInEnvironment(dm_env.Environment):
         self._length = None
         return (dm_env.termination if moves.ended[0] else dm_env.truncation)(reward, observation)
 
-    def observation_spec(self) -> specs.Array:
+    def observation_spec(self) -> Any:
         if (states := self.built_in.spec.num_states) is not None:
             return specs.DiscreteArray(states, name="state")
         return specs.BoundedArray(self._example.shape, self._example.dtype, 0, 1, name="frame")
 
-    def action_spec(self) -> specs.DiscreteArray:
+    def action_spec(self) -> Any:
         return specs.DiscreteArray(self.built_in.spec.num_actions, name="action")

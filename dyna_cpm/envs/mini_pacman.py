@@ -76,7 +76,7 @@ class MiniPacman:
         level = finish(level, ("hunt", "ambush"), eaten & (level.ghosts == GONE).all())
 
         events = 1, state.food[pacman], pill.any(), eaten, deaths
-        reward = jnp.dot(jnp.array(events, jnp.float32), np.float32(REWARDS[mode]))
+        reward = jnp.dot(jnp.array(events, jnp.float32), np.array(REWARDS[mode], np.float32))
         outcome = Outcome(_frame(level), reward, deaths > 0)
         return finish(level, ("avoid",), level.timer == AVOID_STEPS), outcome
 

@@ -24,7 +24,7 @@ def gymnasium_env(name: str, member: str) -> EnvEntry:
         return EnvEntry.of_mdp(name, toy_text_mdp(member))
 
     def make(render_mode: str | None = None) -> Any:
-        options = {"render_mode": render_mode} if render_mode else {}
+        options: Any = {"render_mode": render_mode} if render_mode else {}
         return gymnasium.make(member, disable_env_checker=True, **options)
 
     def make_rendering() -> Any:

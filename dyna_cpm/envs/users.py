@@ -95,7 +95,9 @@ def _compiled(env: Any) -> Any:
     if not is_gymnax and len(required) < 3:
         return None
     from dyna_cpm.envs.users_jax import from_gymnax, from_pure_jax
+    from dyna_cpm.runtime import prepare_jax
 
+    prepare_jax()
     if is_gymnax:
         return from_gymnax(env, env.default_params if params is None else params)
     return from_pure_jax(env)

@@ -66,8 +66,8 @@ def play(
     with line_up(env, players, Opening(width, (seed,), False, threads)) as team:
         first, steps = _wave(team.wave(0), env.spec.time_limit, discount, recorded)
         if episodes is None:
-            episodes = np.clip(budget // steps, MIN_EPISODES, MAX_EPISODES).item()
-            episodes = width * max(episodes // width, math.ceil(MIN_EPISODES / width))
+            fitting = min(budget // steps, MAX_EPISODES)
+            episodes = width * max(fitting // width, math.ceil(MIN_EPISODES / width))
         waves = [first]
         while len(waves) * width < episodes:
             waves.append(_wave(team.wave(len(waves)), env.spec.time_limit, discount, recorded)[0])
@@ -110,4 +110,6 @@ def _wave(
     for t in reversed(range(returns.shape[-1])):
         returns[..., t] = tail = returns[..., t] + discount * tail
     cut = ((stopped > 0) | (length >= horizon)) & (length < fades)
-    return Episodes(score, cut, length > time_limit, value, *returns, alive), steps
+    return Episodes(score, cut, length > time_limit, value, returns[0], returns[1], alive), int(
+        length.max()
+    )

@@ -16,6 +16,7 @@ LEARNER_STYLE = {
     "causal": ("Causal", BLUE),
     "non_causal": ("Non-causal", ORANGE),
     "one_step": ("One-step", GREEN),
+    "no_simulation": ("No-simulation", GREY),
     "h1": ("Appendix H.1", PURPLE),
 }
 
@@ -39,6 +40,15 @@ def band(axes: Axes, steps: Sequence[float], curve: Sequence[Estimate], **style:
     axes.set_xlabel("Environment steps")
 
 
+def point_intervals(axes: Axes, by_learner: dict[str, Estimate]) -> None:
+    for name, point in by_learner.items():
+        label, color = LEARNER_STYLE[name]
+        axes.plot([point.low, point.high], [label, label], color=color, linewidth=3, alpha=0.5)
+        axes.plot([point.mean], [label], "o", color=color)
+    axes.margins(y=0.2)
+    axes.invert_yaxis()
+
+
 def diagonal(axes: Axes) -> None:
     """The line on which a prediction is true."""
     low = min(axes.get_xlim()[0], axes.get_ylim()[0])
@@ -47,21 +57,22 @@ def diagonal(axes: Axes) -> None:
     axes.set(xlim=(low, high), ylim=(low, high))
 
 
-def learning_curves(records: list[dict[str, Any]], own_score: bool) -> Figure:
+def learning_curves(records: list[dict[str, Any]], settings: list[str], own_score: bool) -> Figure:
     figure, (scores, losses) = panels(2)
-
-    def draw(axes: Axes, key: str, **style: Any) -> None:
-        known = [record for record in records if None not in record[key]]
-        steps = [float(np.mean(record["env_steps"])) for record in known]
-        band(axes, steps, [Estimate.of(record[key]) for record in known], **style)
-
-    draw(scores, "training_score", color=BLUE, marker=".")
+    by_setting = np.array([record["training_score"] for record in records], float)
+    steps = np.array([np.mean(record["env_steps"]) for record in records])
+    for name, curve in zip(settings, np.split(by_setting, len(settings), axis=1), strict=True):
+        known = ~np.isnan(curve).any(1)
+        style = {"label": name} if name else {"color": BLUE, "marker": "."}
+        band(scores, steps[known].tolist(), [Estimate.of(x) for x in curve[known]], **style)
+    if 1 < len(settings) <= 10:
+        scores.legend(frameon=False, fontsize="x-small")
     whose = "Training score" if own_score else "The behavior's score"
     scores.set(title=f"{whose}, exploration included", ylabel="Undiscounted return")
     for term in ("reward", "end", "backdoor", "bootstrap", "real_value", "root_value"):
         if any(records[-1].get(f"loss/{term}", [])):
             means = [np.mean(record[f"loss/{term}"]) for record in records]
-            losses.plot([np.mean(record["env_steps"]) for record in records], means, label=term)
+            losses.plot(steps, means, label=term)
     losses.set(title="Losses", yscale="log", xlabel="Environment steps")
     losses.xaxis.set_major_formatter(EngFormatter(sep=""))
     if losses.lines:

@@ -99,7 +99,10 @@ class Player:
             return value, reward, status
         policy, value, self._memory = self._decider.decide(self._memory, self.percept)
         if running.any():
-            if not running.all() and (allowed := self.pool.spec.allowed(self._upcoming)) is not None:
+            if (
+                not running.all()
+                and (allowed := self.pool.spec.allowed(self._upcoming)) is not None
+            ):
                 # A vector environment plays on in new episodes, which count for nothing.
                 policy = np.where(running[:, None], policy, allowed)
             action = choose(policy, self._rng.random(len(status)), np).astype(np.int32)

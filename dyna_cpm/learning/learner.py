@@ -19,7 +19,8 @@ from dyna_cpm.networks.inputs import track_inputs
 from dyna_cpm.networks.units import Units
 from dyna_cpm.settings import Experiment, SimulationSettings
 
-WARMUP_UPDATES = 20
+FULL_RATE_INPUTS = 128
+"""A layer with more inputs takes smaller steps, or its first updates would silence most units."""
 UNIT_MEMORY = 300
 """Roughly how many recent batches the units reflect."""
 
@@ -73,9 +74,16 @@ class Learner:
 
         gradient, (terms, targets) = jax.grad(total_loss, has_aux=True)(weights.params)
         direction, optimizer = self._adam().update(gradient, state.optimizer)
-        warmup = jnp.minimum((count + 1) / WARMUP_UPDATES, 1.0)
+        warmup = jnp.minimum((count + 1) / self.optimizer["warmup"], 1.0)
         size = self.optimizer["learning_rate"] * warmup * (1 + jnp.cos(jnp.pi * progress)) / 2
-        params = jax.tree.map(lambda p, d: p - size * d, weights.params, direction)
+
+        def descend(path: tuple, parameter: Array, direction: Array) -> Array:
+            if path[-1].key == "w":
+                direction *= min(1.0, FULL_RATE_INPUTS / len(parameter)) ** 0.7
+                direction += self.optimizer["weight_decay"] * parameter
+            return parameter - size * direction
+
+        params = jax.tree.map_with_path(descend, weights.params, direction)
         units = _track_values(weights.units, targets, windows.acted[:, :-1], rate)
         return LearnerState(weights._replace(params=params).in_units(units), optimizer), terms
 
@@ -104,7 +112,8 @@ class Learner:
             terms |= real
         if not self.simulation.depth:
             return terms, targets[:-1]
-        terms |= model_losses(agent, window, states[:-1], targets, self.simulation, keys[0])
+        how = self.simulation, self.loss["depth_decay"], keys[0]
+        terms |= model_losses(agent, window, states[:-1], targets, *how)
         roots = Roots(states, logits, values, window.decision.epsilon, window.acted, options, known)
         roots = jax.tree.map(lambda x: x[:-1], roots)
         simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])

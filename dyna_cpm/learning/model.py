@@ -59,13 +59,16 @@ def model_losses(
     states: Float[Array, "T S"],
     value_targets: Float[Array, "T+1"],
     settings: SimulationSettings,
+    depth_decay: Float[Array, ""],
     key: PRNGKeyArray,
 ) -> Terms:
     backdoor, units = agent.architecture.backdoor, agent.weights.units
     depth = settings.model_depth
     h, prediction, row, reached, goes_on, z = overshoot(agent, window, states, depth, key)
+    weight = depth_decay ** jnp.arange(depth)[:, None]
     if window.weight is not None:
-        reached, goes_on = reached * window.weight[:-1], goes_on * window.weight[:-1]
+        weight *= window.weight[:-1]
+    reached, goes_on = reached * weight, goes_on * weight
     next_row = jnp.minimum(row + 1, len(states))
 
     reward_error = (prediction.reward - window.reward[row]) / units.reward

@@ -38,6 +38,8 @@ def log_columns(
         "terminated": np.asarray(steps.ended, np.int8),
         "intended_action": labels[intended],
         **by_action("prob", decision.probabilities),
-        **(by_action("available", np.int8(decision.allowed)) if env.spec.masked else {}),
+        **(
+            by_action("available", np.asarray(decision.allowed, np.int8)) if env.spec.masked else {}
+        ),
     }
     return columns, np.asarray(steps.acted)

@@ -8,7 +8,7 @@ from dyna_cpm.experience.logged import Logged
 from dyna_cpm.interfaces import Decision, Percept, Step
 from dyna_cpm.offline.evidence import Evidence
 from dyna_cpm.offline.guard import supported_actions
-from dyna_cpm.presets import LOG, Changes, merge
+from dyna_cpm.presets import FEW_STATES, LOG, Changes, merge
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.spec import EnvSpec
 
@@ -17,7 +17,6 @@ UPDATES_PER_STEP = 250
 MIN_UPDATES, MAX_UPDATES = 300, 4000
 MAX_PASSES = 20
 """Over features that never repeat, more passes would fit the noise."""
-FEW_CELLS = 100
 SMALLEST_PADDING = 2**16
 
 
@@ -33,7 +32,7 @@ def log_defaults(evidence: Evidence, discount: float) -> Changes:
     return merge(
         LOG,
         {"log": {"updates": int(np.clip(updates, MIN_UPDATES, MAX_UPDATES))}},
-        {"network": {"width": 128}} if evidence.exact and evidence.cells.size > FEW_CELLS else {},
+        {"network": {"width": 128}} if evidence.exact and evidence.cells.size > FEW_STATES else {},
     )
 
 

@@ -1,7 +1,5 @@
 """Trains several kinds of learner on the same tabular tasks, and follows their exact values."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -14,16 +12,19 @@ from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.errors import UserError
 from dyna_cpm.evaluation.exact import exact_values
 from dyna_cpm.presets import Changes
-from dyna_cpm.training.devices import use_compilation_cache
+from dyna_cpm.runtime import prepare_jax
+from dyna_cpm.studies.parallel import check_not_stopped, run_all
+from dyna_cpm.training.checkpoint import select
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.loop import Loop
-from dyna_cpm.training.session import build_acting, progress_bars, run_chunks
+from dyna_cpm.training.session import build_acting, run_chunks
 
 LEARNERS: dict[str, Changes] = {
     "causal": {},
     "non_causal": {"backdoor": "none"},
     "h1": {"preset": "h1"},
     "one_step": {"preset": "one-step"},
+    "no_simulation": {"preset": "no-simulation"},
 }
 
 
@@ -37,8 +38,8 @@ def compare(
     names: list[str], mdps: list[Mdp], request: Request, sizes: Changes, points: int
 ) -> dict[str, Curve]:
     """One run of each learner for each MDP, from the experience of that MDP's behavior."""
-    use_compilation_cache()
-    entry, stop = EnvEntry.of_mdp("", mdps[0]), threading.Event()
+    prepare_jax()
+    entry = EnvEntry.of_mdp("", mdps[0])
 
     def train(name: str) -> Curve:
         experiment = request.resolve(entry, sizes, LEARNERS[name], {"behavior": "default"})
@@ -48,18 +49,12 @@ def compare(
         sources = [build_acting(TabularEnv.from_mdp(m), m.behavior, experiment) for m in mdps]
         loop = Loop(experiment, jax.tree.map(lambda *x: np.stack(x), *sources), source_axis=0)
         steps, values = [], []
-        for state, record in run_chunks(loop, loop.init(), 0, bars, name):
-            if stop.is_set():
-                break
+        for state, record in run_chunks(loop, loop.init(), 0):
+            check_not_stopped()
             if record["updates"] * points >= (len(steps) + 1) * experiment.updates:
-                weights = state.learner.weights
+                weights = select(state.learner.weights, slice(None))
                 steps.append(float(np.mean(record["env_steps"])))
                 values.append(exact_values(loop.architecture, weights, mdps, experiment.discount))
         return Curve(steps, np.array([v[0] for v in values]), np.array([v[1] for v in values]))
 
-    # One learner's small operations keep only one core busy, and so does its compilation.
-    with progress_bars() as bars, ThreadPoolExecutor() as pool:
-        try:
-            return dict(zip(names, pool.map(train, names), strict=True))
-        finally:
-            stop.set()
+    return dict(zip(names, run_all(train, names, "learners"), strict=True))

@@ -14,10 +14,10 @@ from dyna_cpm.offline.ensemble import Ensemble
 from dyna_cpm.offline.env_terms import tabulate
 from dyna_cpm.offline.evidence import Evidence
 from dyna_cpm.offline.improvement import improve_on, resolve
+from dyna_cpm.runtime import prepare_jax
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
-from dyna_cpm.training.devices import use_compilation_cache
 from dyna_cpm.training.experiment import Request
 
 HARM = 0.05
@@ -85,7 +85,7 @@ class Result:
 
 def attempt(problem: Problem, request: Request, seed: int) -> Result:
     """What `improve` does with this log, short of writing a report."""
-    use_compilation_cache()
+    prepare_jax()
     evidence = Evidence.of(problem.log)
     settings = Request(request.file, request.file_name, {"seed": seed}, LogExperiment)
     improved = improve_on(

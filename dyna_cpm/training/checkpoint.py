@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from dyna_cpm.backdoors import make_backdoor
 from dyna_cpm.networks.agent import Architecture, Weights
-from dyna_cpm.storage import FORMAT_VERSION, write_atomically
+from dyna_cpm.storage import FORMAT_VERSION, replacing
 from dyna_cpm.training.run_folder import Header, damaged
 
 Tree = TypeVar("Tree")
@@ -21,7 +21,11 @@ def save(path: Path, header: Header, tree: Any) -> None:
         for key, leaf in jax.tree.leaves_with_path(jax.device_get(tree))
     }
     metadata = {"format_version": str(FORMAT_VERSION), "header": header.model_dump_json()}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    try:
+        with replacing(path) as partial:
+            safetensors.numpy.save_file(arrays, partial, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(0, str(error), str(path)) from None
 
 
 def load(path: Path, template: Tree) -> Tree:
@@ -35,7 +39,7 @@ def load(path: Path, template: Tree) -> Tree:
 
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            return jax.device_put(jax.tree.map_with_path(read, template))
+            return jax.tree.map_with_path(read, template)
     except safetensors.SafetensorError as error:
         raise damaged(path, error) from None
 
@@ -48,7 +52,8 @@ def load_agent(path: Path) -> tuple[Architecture, Weights]:
     shapes = jax.eval_shape(
         lambda: jax.vmap(architecture.init)(jax.random.split(jax.random.key(0), header.seeds))
     )
-    return architecture, load(path, {"learner": {"weights": shapes}})["learner"]["weights"]
+    weights = load(path, {"learner": {"weights": shapes}})["learner"]["weights"]
+    return architecture, jax.device_put(weights)
 
 
 def select(weights: Weights, seeds: int | slice) -> Weights:

@@ -1,17 +1,19 @@
 """Resolves an experiment: defaults, a caller's changes, the preset, a config file, then flags."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.errors import UserError, suggest
 from dyna_cpm.presets import PRESETS, Changes, defaults_for, merge
-from dyna_cpm.settings import Experiment
+from dyna_cpm.settings import MAX_AGENTS, Experiment
 from dyna_cpm.storage import PathLike
 
 Config = PathLike | Changes | None
@@ -60,6 +62,11 @@ class Request:
                 f"{self.place('epsilon')} sets the exploration of a --behavior, and none is given. "
                 "For the agent's own, set acting.epsilon_end in a --config file."
             )
+        if experiment.agents > MAX_AGENTS:
+            raise UserError(
+                f"{self.place('sweep')} asks for {experiment.agents:,} agents, and the limit is "
+                f"{MAX_AGENTS:,}. Try fewer values or seeds."
+            )
         if not (experiment.loss.real or experiment.simulation.depth):
             raise UserError(
                 f"{self.file_name}: with simulation.depth 0 and loss.real 0 nothing is learned. "
@@ -79,6 +86,11 @@ class Request:
     def _explain(self, error: Any) -> str:
         *parents, last = map(str, error["loc"])
         place = self.place(".".join([*parents, last]))
+        if error["loc"][0] == "sweep":
+            return (
+                f"{self.place('sweep')}: {error['msg'].removeprefix('Value error, ')}. It takes "
+                "lists of values for settings under loss and optimizer."
+            )
         if error["type"] == "model_type":
             return f"{place} must be a table, such as [{last}]."
         if error["type"] != "extra_forbidden":
@@ -88,6 +100,24 @@ class Request:
             (key for key in known if key.rpartition(".")[2] == last), ".".join(error["loc"])
         )
         return f"{place} is not a setting. {suggest(name, [*known, *self.kind.model_fields])}"
+
+
+def read_sweep(sweep: str | Changes | None) -> Changes | None:
+    """From "loss.policy=0.1,0.2 optimizer.warmup=20,200", or a mapping with such keys."""
+    if isinstance(sweep, str):
+        before, *pieces = re.split(r"([\w.]+)\s*=", sweep)
+        try:
+            lists = [[float(x) for x in re.findall(r"[^\s,;]+", text)] for text in pieces[1::2]]
+        except ValueError:
+            lists = []
+        if before.strip() or not lists:
+            raise UserError(f"--sweep is '{sweep}'. Write it as in loss.policy=0.1,0.2.")
+        whole = ([int(x) if x.is_integer() else x for x in values] for values in lists)
+        sweep = dict(zip(pieces[::2], whole, strict=True))
+    if sweep is None:
+        return None
+    named = ((name.partition("."), np.ravel(values).tolist()) for name, values in flatten(sweep))
+    return merge(*({section: {key: values}} for (section, _, key), values in named))
 
 
 def flatten(table: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:

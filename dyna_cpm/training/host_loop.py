@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from dyna_cpm.envs.pools import HostEnv, Opening
 from dyna_cpm.experience import replay
@@ -16,7 +15,7 @@ from dyna_cpm.experience.fed import Fed
 from dyna_cpm.experience.host_acting import HostActors, blank_rows
 from dyna_cpm.networks.agent import Weights
 from dyna_cpm.settings import Experiment
-from dyna_cpm.training.loop import Loop, TrainState, architecture_for
+from dyna_cpm.training.loop import Loop, Sums, TrainState, architecture_for
 
 
 class HostLoop(Loop):
@@ -27,20 +26,20 @@ class HostLoop(Loop):
 
     def __init__(self, experiment: Experiment, env: HostEnv, behavior: Behavior):
         leading = (
-            experiment.seeds,
+            experiment.agents,
             experiment.acting.steps_per_update,
             experiment.acting.environments,
         )
         rows = blank_rows(architecture_for(env.spec, experiment), leading)
-        super().__init__(experiment, Fed(*rows, env.spec, experiment.replay), source_axis=0)
+        super().__init__(
+            experiment, Fed(*rows, env.spec, experiment.replay), source_axis=0, devices=1
+        )
         self._env, self._behavior = env, behavior
         self._actors: list[HostActors] = []
         self._resources = ExitStack()
         self._learning = self._resources.enter_context(ThreadPoolExecutor(1))
 
-    def run(
-        self, state: TrainState, start: int, stop: int
-    ) -> tuple[TrainState, dict[str, Float[np.ndarray, "seeds"]]]:
+    def run(self, state: TrainState, start: int, stop: int) -> tuple[TrainState, Sums]:
         if not self._actors:
             state = self._begin(state, start)
         totals: Any = Counter()
@@ -70,13 +69,14 @@ class HostLoop(Loop):
             return state
         interrupt = jax.vmap(replay.interrupt, (0, None))
         buffer = interrupt(experience.replay, start * acting.steps_per_update)
-        return state._replace(experience=experience._replace(replay=buffer))
+        return self.sharing.place(state._replace(experience=experience._replace(replay=buffer)))
 
     def _collect(self, weights: list[Weights], count: int) -> Fed:
         rows, progress = self.experiment.acting.steps_per_update, count / self.experiment.updates
         taken = [a.take(rows, w, progress) for a, w in zip(self._actors, weights, strict=True)]
         steps, finish = jax.tree.map(lambda *x: np.stack(x), *taken)
-        return Fed(steps, finish, self._env.spec, self.experiment.replay)
+        source = Fed(steps, finish, self._env.spec, self.experiment.replay)
+        return jax.device_put(source, self.sharing.sharding(0))
 
 
 @jax.jit

@@ -1,5 +1,7 @@
-"""The one training loop: draw a batch, then learn. It runs on the device for all seeds."""
+"""The one training loop: draw a batch, then learn. It runs on the devices for all seeds."""
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +18,10 @@ from dyna_cpm.learning.learner import Learner, LearnerState
 from dyna_cpm.networks.agent import Agent, Architecture
 from dyna_cpm.settings import Experiment
 from dyna_cpm.spec import EnvSpec
+from dyna_cpm.training.processes import to_host
+from dyna_cpm.training.sharing import Sharing
+
+Sums = dict[str, Float[np.ndarray, "seeds"]]
 
 
 class TrainState(NamedTuple):
@@ -33,117 +39,146 @@ def architecture_for(spec: EnvSpec, experiment: Experiment) -> Architecture:
 class Loop:
     """An experiment's compiled program. Keys derive from the seed and the update's number alone.
 
-    With `source_axis` 0, the source's arrays lead with a seed axis: each seed has its own.
+    The seed axis holds every seed of each setting in a sweep. With `source_axis` 0, the source's
+    arrays lead with it too.
     """
 
-    def __init__(self, experiment: Experiment, source: Source, source_axis: int | None = None):
-        self.experiment, self.source, self.source_axis = experiment, source, source_axis
-        self.architecture = architecture_for(source.spec, experiment)
-        self.seeds = experiment.seed + np.arange(experiment.seeds, dtype=np.int32)
-        learner = Learner.of(self.architecture, experiment)
-        for_each_seed = partial(np.full, experiment.seeds, dtype=np.float32)
-        self._learner = jax.device_put(jax.tree.map(for_each_seed, learner))
+    def __init__(
+        self,
+        experiment: Experiment,
+        source: Source,
+        source_axis: int | None = None,
+        devices: int | None = None,
+    ):
+        self.experiment, self.architecture = experiment, architecture_for(source.spec, experiment)
+        self.sharing, self._source_axis = Sharing.plan(experiment, devices), source_axis
+        self.source = self.sharing.place(source, source_axis)
+        index = np.arange(experiment.agents, dtype=np.int32)
+        self.seeds = experiment.seed + index % experiment.seeds
+        learners = [Learner.of(self.architecture, variant) for _, variant in experiment.variants]
+        learner = jax.tree.map(lambda *x: np.float32(x).repeat(experiment.seeds), *learners)
+        self._agents = self.sharing.place(_Agents(learner, self.seeds, index))
+        self._init = partial(compiled_init, self.sharing, source_axis, self._agents, self.source)
 
     def init(self) -> TrainState:
-        return compiled_init(self._learner, self.source_axis, self.source, self.seeds)
+        return self._init()
 
     def state_shapes(self) -> TrainState:
-        return jax.eval_shape(self.init)
+        shapes, sharding = compiled_init.eval_shape(*self._init.args), self.sharing.sharding(0)
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes
+        )
 
-    def run(
-        self, state: TrainState, start: int, stop: int
-    ) -> tuple[TrainState, dict[str, Float[np.ndarray, "seeds"]]]:
+    def compile(self) -> int:
+        """Compiles both programs at once. Returns the bytes that an update needs on a device."""
+        with ThreadPoolExecutor(1) as other:
+            other.submit(compiled_init.lower(*self._init.args).compile)
+            chunk = self.trace().lower().compile()
+        return getattr(chunk.memory_analysis(), "temp_size_in_bytes", 0)
+
+    def trace(self) -> jax.stages.Traced:
+        return compiled_chunk.trace(*self._arguments(self.source, self.state_shapes(), 0, 1))
+
+    def run(self, state: TrainState, start: int, stop: int) -> tuple[TrainState, Sums]:
         """Performs updates `start` to `stop`, consuming `state`. Returns the summed metrics."""
         return self._run_on(self.source, state, start, stop)
 
     def close(self) -> None:
         """Releases the environments, where they are on the host."""
 
-    def arguments(self, source: Source, state: TrainState, start: int, stop: int) -> tuple:
-        """What `compiled_chunk` takes."""
+    def _arguments(self, source: Source, state: TrainState, start: int, stop: int) -> tuple:
         counts = np.array([start, stop, self.experiment.updates], np.int32)
-        return self._learner, self.source_axis, state, source, self.seeds, counts
+        return self.sharing, self._source_axis, state, self._agents, source, counts
 
     def _run_on(
         self, source: Source, state: TrainState, start: int, stop: int
-    ) -> tuple[TrainState, dict[str, Float[np.ndarray, "seeds"]]]:
-        state, *metrics = compiled_chunk(*self.arguments(source, state, start, stop))
-        sums, finite_for = jax.tree.map(np.asarray, metrics)
-        self._check(finite_for, start, stop)
-        return state, sums
+    ) -> tuple[TrainState, Sums]:
+        state, report = compiled_chunk(*self._arguments(source, state, start, stop))
+        names, (sums, finite_for) = report.names, to_host(report.values).transpose(1, 2, 0)
+        if finite_for.min() < stop - start:
+            raise self._failure(dict(zip(names, start + finite_for, strict=True)))
+        return state, dict(zip(names[:-1], sums, strict=False))
 
-    def _check(
-        self, finite_for: dict[str, Float[np.ndarray, "seeds"]], start: int, stop: int
-    ) -> None:
-        """Names the first metric that did not stay finite for the whole chunk, or its cause."""
-        update = start + min(int(counts.min()) for counts in finite_for.values())
-        if update == stop:
-            return
-        names = [name for name, counts in finite_for.items() if start + counts.min() == update]
+    def _failure(self, finite_until: Sums) -> Exception:
+        """Names the first metric that did not stay finite, or its cause."""
+        update = min(int(updates.min()) for updates in finite_until.values())
+        names = [name for name, updates in finite_until.items() if updates.min() == update]
         terms = [name.removeprefix("loss/") for name in names if name.startswith("loss/")]
         faults = [name for name in names if name.startswith(FAULT)]
         per_update = self.experiment.acting.steps_per_round
         steps = f", steps {update * per_update + 1} to {(update + 1) * per_update}"
-        seed = self.experiment.seed + int(finite_for[(faults or names)[0]].argmin())
-        place = f"at update {update + 1}{steps if 'reward' in finite_for else ''}, seed {seed}."
+        agent = self.experiment.agent_names[finite_until[(faults or names)[0]].argmin()]
+        place = f"at update {update + 1}{steps if 'reward' in finite_until else ''}, {agent}."
         gave = f"The environment {self.experiment.env} gave"
         if faults:
-            raise EnvError(f"{gave} {faults[0].removeprefix(FAULT)}, {place}")
+            return EnvError(f"{gave} {faults[0].removeprefix(FAULT)}, {place}")
         if "reward" in names:
-            raise NonFiniteError(f"{gave} a non-finite reward {place}")
+            return NonFiniteError(f"{gave} a non-finite reward {place}")
         if terms:
-            raise NonFiniteError(f"The loss is not finite (terms: {', '.join(terms)}) {place}")
-        raise NonFiniteError(f"The weights are not finite {place}")
+            return NonFiniteError(f"The loss is not finite (terms: {', '.join(terms)}) {place}")
+        return NonFiniteError(f"The weights are not finite {place}")
 
 
-@partial(jax.jit, static_argnums=1)
+class _Agents(NamedTuple):
+    learner: Learner
+    seed: Any
+    place: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Report:
+    """In one array, which takes one transfer: each metric's sum, and for how long it was finite."""
+
+    values: Float[Array, "*seeds 2 metrics"]
+    names: tuple[str, ...] = field(metadata={"static": True})
+
+
+@partial(jax.jit, static_argnums=(0, 1))
 def compiled_init(
-    learner: Learner, source_axis: int | None, source: Source, seeds: Int[Array, "seeds"]
+    sharing: Sharing, source_axis: int | None, agents: _Agents, source: Source
 ) -> TrainState:
-    def one_seed(learner: Learner, source: Source, seed: Array, index: Array) -> TrainState:
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 0))
-        state = learner.init(keys[0])
-        return TrainState(
-            state, source.init(Agent(learner.architecture, state.weights), index, keys[1])
-        )
+    def one_seed(agent: _Agents, source: Source) -> TrainState:
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(agent.seed), 0))
+        state = agent.learner.init(keys[0])
+        networks = Agent(agent.learner.architecture, state.weights)
+        return TrainState(state, source.init(networks, agent.place, keys[1]))
 
-    return jax.vmap(one_seed, (0, source_axis, 0, 0))(
-        learner, source, seeds, jnp.arange(len(seeds))
-    )
+    return sharing.over_seeds(one_seed, (0, source_axis))(agents, source)
 
 
-@partial(jax.jit, static_argnums=1, donate_argnums=2)
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def compiled_chunk(
-    learner: Learner,
+    sharing: Sharing,
     source_axis: int | None,
     state: TrainState,
+    agents: _Agents,
     source: Source,
-    seeds: Int[Array, "seeds"],
     counts: Int[Array, "3"],
-) -> tuple[TrainState, Metrics, Metrics]:
-    """The new state, the metrics' sums, and for how many updates each sum stayed finite."""
-    start, stop, total = counts
-
-    def one_seed(learner: Learner, state: TrainState, source: Source, seed: Array) -> tuple:
+) -> tuple[TrainState, _Report]:
+    def one_seed(state: TrainState, agent: _Agents, source: Source, counts: Array) -> tuple:
+        (start, stop, total), key = counts, jax.random.key(agent.seed)
         # Wrapped in jit so that finding its output's shape and running it share one trace.
-        update = jax.jit(partial(_update, learner, source, jax.random.key(seed), total))
-        _, shapes = jax.eval_shape(update, start, state)
-        zeros, unravel = ravel_pytree({name: np.float32(0) for name in shapes})
+        update = jax.jit(partial(_update, sharing, agent.learner, source, key, total))
+        names = tuple(jax.eval_shape(update, start, state)[1])
 
         def body(count: Array, carry: tuple) -> tuple:
             state, sums, finite_for = carry
             state, metrics = update(count, state)
-            sums += ravel_pytree(metrics)[0]
+            sums += jnp.array([metrics[name] for name in names], jnp.float32)
             return state, sums, finite_for + jnp.isfinite(sums)
 
+        zeros = jnp.zeros(len(names))
         state, sums, finite_for = jax.lax.fori_loop(start, stop, body, (state, zeros, zeros))
         finite = jnp.isfinite(ravel_pytree(state.learner.weights)[0]).all()
-        return state, unravel(sums), unravel(finite_for) | {"weights": stop - start - ~finite}
+        values = jnp.append(sums, 0), jnp.append(finite_for, stop - start - ~finite)
+        return state, _Report(jnp.stack(values), (*names, "weights"))
 
-    return jax.vmap(one_seed, (0, 0, source_axis, 0))(learner, state, source, seeds)
+    return sharing.over_seeds(one_seed, (0, 0, source_axis, None))(state, agents, source, counts)
 
 
 def _update(
+    sharing: Sharing,
     learner: Learner,
     source: Source,
     key: PRNGKeyArray,
@@ -154,5 +189,6 @@ def _update(
     draw_key, learn_key = jax.random.split(jax.random.fold_in(key, count + 1))
     agent, progress = Agent(learner.architecture, state.learner.weights), count / total
     experience, windows, metrics = source.draw(state.experience, agent, count, progress, draw_key)
+    windows = sharing.split_batch(windows)
     learned, terms = learner.update(state.learner, windows, count, progress, learn_key)
     return TrainState(learned, experience), metrics | {f"loss/{k}": v for k, v in terms.items()}

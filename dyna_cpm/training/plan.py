@@ -42,7 +42,7 @@ def plan_training(request: Request, given: Any, out: PathLike | None, resume: bo
             env = run.read_env(experiment)
         if run.checkpoint.is_file():
             Header.read(run.checkpoint).check_fits(env, f"The run {run.path}")
-        check_copies(request, env, experiment)
+        check_copies(env, experiment)
     elif env is None:
         raise UserError("train needs an environment, as in: dyna-cpm train avoid-fuzzy-bear")
     else:
@@ -50,7 +50,7 @@ def plan_training(request: Request, given: Any, out: PathLike | None, resume: bo
         experiment = request.resolve(env)
         experiment = experiment.model_copy(update={"behavior": _absolute(experiment.behavior)})
         check_bounded(env, experiment.discount)
-        check_copies(request, env, experiment)
+        check_copies(env, experiment)
     if run is not None and run.behavior_copy.is_file():
         return Plan(experiment, env, run.behavior_copy, run)
     behavior = find_behavior(env, experiment.behavior, experiment.epsilon, experiment.discount)
@@ -91,16 +91,16 @@ def check_bounded(env: EnvEntry, discount: float) -> None:
         )
 
 
-def check_copies(request: Request, env: EnvEntry, experiment: Experiment) -> None:
+def check_copies(env: EnvEntry, experiment: Experiment) -> None:
     if env.copies not in (None, experiment.acting.environments):
         raise UserError(
             f"{env.name} has {env.copies} side by side, but acting.environments is "
             f"{experiment.acting.environments}. Make them agree."
         )
-    if env.is_instance and experiment.seeds > 1:
+    if env.is_instance and experiment.agents > 1:
         raise UserError(
-            f"{request.place('seeds')} is {experiment.seeds}, but {env.name} is one object. Give a "
-            "function that makes a new one each time."
+            f"{experiment.agents} agents need an environment each, but {env.name} is one object. "
+            "Give a function that makes a new one each time."
         )
 
 
@@ -145,9 +145,9 @@ def _continue(run: RunFolder, request: Request, env: EnvEntry | None) -> Experim
     asked = asked.model_copy(update={"env": stored.env, "behavior": _absolute(asked.behavior)})
     before = dict(flatten(stored.model_dump()))
     for key, value in flatten(asked.model_dump()):
-        if value != before[key] and not (key == "steps" and value > stored.steps):
+        if value != before.get(key) and not (key == "steps" and value > stored.steps):
             raise UserError(
                 f"{request.place(key)} is {value!r}, but {run.path} was started with "
-                f"{before[key]!r}. Leave it out to resume, or choose another --out."
+                f"{before.get(key)!r}. Leave it out to resume, or choose another --out."
             )
     return asked

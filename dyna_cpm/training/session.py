@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from dyna_cpm.envs.pools import HostEnv
-from dyna_cpm.errors import EnvError, NonFiniteError
+from dyna_cpm.errors import EnvError, NonFiniteError, UserError
 from dyna_cpm.experience.behaviors import Behavior, FixedIntent, OtherAgent, OwnPolicy
 from dyna_cpm.experience.sources import Acting, ActingState
 from dyna_cpm.interfaces import Environment
@@ -23,6 +23,7 @@ from dyna_cpm.training import checkpoint
 from dyna_cpm.training.host_loop import HostLoop
 from dyna_cpm.training.loop import Loop, TrainState
 from dyna_cpm.training.plan import BehaviorSource
+from dyna_cpm.training.processes import anyone, is_first, to_host, wait_for_all
 from dyna_cpm.training.run_folder import Header, RunFolder
 
 CHUNKS = 50
@@ -34,11 +35,19 @@ Record = dict[str, Any]
 
 
 def build_loop(
-    env: Environment | HostEnv, behavior: BehaviorSource, experiment: Experiment
+    env: Environment | HostEnv,
+    behavior: BehaviorSource,
+    experiment: Experiment,
+    devices: int | None = None,
 ) -> Loop:
-    if isinstance(env, HostEnv):
-        return HostLoop(experiment, env, build_behavior(behavior, experiment))
-    return Loop(experiment, build_acting(env, behavior, experiment))
+    if not isinstance(env, HostEnv):
+        return Loop(experiment, build_acting(env, behavior, experiment), devices=devices)
+    if (devices or 1) > 1 or jax.process_count() > 1:
+        raise UserError(
+            f"{experiment.env} steps in Python and feeds one device. Leave --devices and "
+            "--coordinator out."
+        )
+    return HostLoop(experiment, env, build_behavior(behavior, experiment))
 
 
 def build_acting(env: Environment, behavior: BehaviorSource, experiment: Experiment) -> Acting:
@@ -68,33 +77,28 @@ def progress_bars() -> Progress:
     )
 
 
-def run_chunks(
-    loop: Loop, state: TrainState, done: int, bars: Progress, label: str
-) -> Iterator[tuple[TrainState, Record]]:
+def run_chunks(loop: Loop, state: TrainState, done: int) -> Iterator[tuple[TrainState, Record]]:
     """Yields the state and the metrics after each chunk. The next chunk consumes that state."""
     total = loop.experiment.updates
     chunk = min(math.ceil(total / CHUNKS), MAX_CHUNK)
-    bar = bars.add_task(f"{label}: compiling", total=total, completed=done)
     while done < total:
         start, done = done, min(total, (done // chunk + 1) * chunk)
         state, sums = loop.run(state, start, done)
         record: Record = {"updates": done, "env_steps": _env_steps(state)}
-        description = label
         if "episodes" in sums:
             pairs = zip(sums["score"], sums["episodes"], strict=True)
             record["episodes"] = sums["episodes"].astype(int).tolist()
             record["training_score"] = [float(score / n) if n else None for score, n in pairs]
-            if sums["episodes"].any():
-                description += f": score {sums['score'].sum() / sums['episodes'].sum():.3g}"
         record |= {
             k: (v / (done - start)).tolist() for k, v in sums.items() if k.startswith("loss/")
         }
-        bars.update(bar, completed=done, description=description)
         yield state, record
 
 
-def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> TrainState:
-    """Trains from the run's checkpoint, or afresh, until the end or until `should_stop`."""
+def train_in(
+    run: RunFolder, loop: Loop, should_stop: Callable[[], bool]
+) -> tuple[TrainState, bool]:
+    """Trains from the run's checkpoint, or afresh. Also says whether it reached the end."""
     experiment = loop.experiment
 
     def save(state: TrainState, updates: int) -> float:
@@ -104,30 +108,36 @@ def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> Tra
             spec=loop.architecture.spec,
             network=experiment.network,
             backdoor=experiment.backdoor,
-            seeds=experiment.seeds,
+            seeds=experiment.agents,
             updates=updates,
             env_steps=round(np.mean(_env_steps(state))),
         )
-        checkpoint.save(run.checkpoint, header, state)
+        whole = to_host(state)
+        if is_first():
+            checkpoint.save(run.checkpoint, header, whole)
+        wait_for_all()
         return began + (time.monotonic() - began) / CHECKPOINT_SHARE
 
     if run.checkpoint.is_file():
         saved, due = Header.read(run.checkpoint).updates, 0.0
-        state = checkpoint.load(run.checkpoint, loop.state_shapes())
+        state = loop.sharing.place(checkpoint.load(run.checkpoint, loop.state_shapes()))
     else:
         saved, state = 0, loop.init()
         due = save(state, 0)
-    run.rewind_metrics(saved)
-    if should_stop():
-        return state
+    if any(anyone(should_stop())):
+        return state, False
 
     try:
-        with closing(loop), progress_bars() as bars, _mirror(run, loop) as mirror:
-            for state, record in run_chunks(loop, state, saved, bars, "training"):  # noqa: B020
-                run.append_metrics(record)
-                mirror(record)
-                stop = should_stop() or record["updates"] == experiment.updates
-                if stop or time.monotonic() >= due:
+        with closing(loop), progress_bars() as bars, _recorder(run, loop, saved) as write:
+            bar = bars.add_task("training", total=experiment.updates, completed=saved)
+            for state, record in run_chunks(loop, state, saved):  # noqa: B020
+                bars.update(bar, completed=record["updates"])
+                if scores := [x for x in record.get("training_score", []) if x is not None]:
+                    bars.update(bar, description=f"training: score {np.mean(scores):.3g}")
+                write(record)
+                is_last = record["updates"] == experiment.updates
+                stop, is_due = anyone(should_stop() or is_last, time.monotonic() >= due)
+                if stop or is_due:
                     saved = record["updates"]
                     due = save(state, saved)
                 if stop:
@@ -142,19 +152,34 @@ def train_in(run: RunFolder, loop: Loop, should_stop: Callable[[], bool]) -> Tra
             f"{error} The checkpoint from update {saved} is kept. Mend the environment, then "
             f"resume: {run.resume_command(experiment)}"
         ) from error.__cause__
-    return state
+    except jax.errors.JaxRuntimeError as error:
+        if jax.process_count() == 1:
+            raise
+        raise UserError(
+            f"The processes lost each other ({str(error).splitlines()[0][:200]}). The checkpoint "
+            f"from update {saved} is kept. Start them all again with --resume."
+        ) from error
+    return state, saved == experiment.updates
 
 
-def _mirror(run: RunFolder, loop: Loop) -> AbstractContextManager[Callable[[Record], None]]:
+@contextmanager
+def _recorder(run: RunFolder, loop: Loop, updates: int) -> Iterator[Callable[[Record], object]]:
+    """Gives a function that writes a record after those of the first `updates` updates."""
+    if not is_first():
+        yield lambda _: None
+        return
+    run.rewind_metrics(updates)
     if not run.tensorboard.is_dir():
-        return nullcontext(lambda _: None)
+        yield run.append_metrics
+        return
     from dyna_cpm.training.tensorboard import mirror
 
-    return mirror(run, [f"seed-{seed}" for seed in loop.seeds])
+    with mirror(run, [name.replace(" ", "-") for name in loop.experiment.agent_names]) as add:
+        yield lambda record: (run.append_metrics(record), add(record))
 
 
 def _env_steps(state: TrainState) -> list[int]:
     """For each seed; 0 when the experience comes from a log."""
     if isinstance(state.experience, ActingState):
-        return np.asarray(state.experience.env_steps).tolist()
+        return to_host(state.experience.env_steps).tolist()
     return [0] * len(state.learner.weights.units.value_mean)

@@ -12,7 +12,7 @@ from dyna_cpm.training.run_folder import RunFolder
 @contextmanager
 def mirror(run: RunFolder, labels: list[str]) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Rewrites the events from metrics.jsonl, and gives a function that adds a further record."""
-    for events in run.tensorboard.glob("seed-*/events.out.tfevents.*"):
+    for events in run.tensorboard.glob("*seed-*/events.out.tfevents.*"):
         events.unlink()
     with ExitStack() as stack:
         writers = [

@@ -32,3 +32,12 @@ def test_states_of_one_episode_count_once():
 )
 def test_verdicts(error, verdict):
     assert judge(Estimate(*error), np.ones(3))[0] == verdict
+
+
+def test_the_interquartile_mean_ignores_outliers_and_resamples_within_tasks():
+    assert interquartile_mean(np.array([[0, 1, 2, 3], [4, 5, 6, 1e9]])).mean == 3.5
+    steady = np.array([[1.0] * 3, [5.0] * 3])
+    assert interquartile_mean(steady + 1, steady) == Estimate(*[pytest.approx(1)] * 3)
+    draws = np.random.default_rng(0).normal(size=(200, 3, 5))
+    held = [e.low <= 0 <= e.high for e in map(interquartile_mean, draws)]
+    assert 0.9 <= np.mean(held) < 1

@@ -20,7 +20,6 @@ from dyna_cpm.presets import FULL_STATE, merge
 from dyna_cpm.studies.learners import compare
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
 from dyna_cpm.training.experiment import Request
-from dyna_cpm.training.loop import compiled_chunk
 
 
 def off_policy(name, mdps, **changes):
@@ -95,8 +94,7 @@ def test_the_lstm_recalls_a_cue_at_any_scale_of_reward(prize):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_loop_lowers_for_accelerators(platform):
     loop = online_loop(Cue())
-    traced = compiled_chunk.trace(*loop.arguments(loop.source, loop.state_shapes(), 0, 1))
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    text = loop.trace().lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in text
     assert "callback" not in text
 

@@ -1,0 +1,29 @@
+"""Sets JAX up: its cache of compiled programs, its CPU devices and its compiler."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import jax
+import joblib
+from platformdirs import user_cache_path
+
+MAX_CPU_DEVICES = 64
+
+
+def prepare_jax() -> None:
+    """Changes only what the user has left unset."""
+    config: Any = jax.config
+    if config.jax_compilation_cache_dir is None:
+        config.update("jax_compilation_cache_dir", str(user_cache_path("dyna-cpm") / "jax"))
+        config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # One device's small operations keep about one core busy, so seeds get devices of their own.
+    is_set = config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    if not (is_set or jax.distributed.is_initialized()):
+        devices = 2 * cores if (cores := joblib.cpu_count()) > 1 else 1
+        with suppress(RuntimeError):  # JAX has started, and its devices are fixed.
+            config.update("jax_num_cpu_devices", min(devices, MAX_CPU_DEVICES))
+
+
+def device_name() -> str:
+    return jax.local_devices()[0].device_kind
