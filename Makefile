@@ -2,7 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PEERS ?= .venv-peers
+TORCH_PEERS ?= .venv-peers-torch
+JAX_PEERS ?= .venv-peers-jax
 READY := $(VENV)/.ready
 
 # Only the command line sets these: shells often export ENV or LOG for other purposes.
@@ -12,7 +13,7 @@ LOG =
 ARGS =
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: train off-policy calibration paper bench-logs test check install lock
+.PHONY: train off-policy calibration paper bench test check install lock
 
 train: $(READY)
 	$(BIN)/dyna-cpm train $(call quote,$(ENV)) $(ARGS)
@@ -27,8 +28,9 @@ paper: $(READY)
 	$(BIN)/dyna-cpm study exact
 	$(BIN)/dyna-cpm study off-policy
 
-bench-logs: $(READY) $(PEERS)/.ready
-	$(BIN)/python benchmarks/logs.py $(PEERS)/bin/python $(ARGS)
+bench: $(READY) $(TORCH_PEERS)/.ready $(JAX_PEERS)/.ready
+	$(BIN)/python benchmarks/run.py --torch-peers $(TORCH_PEERS)/bin/python \
+		--jax-peers $(JAX_PEERS)/bin/python $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
@@ -53,7 +55,14 @@ $(READY): pyproject.toml requirements.lock | $(BIN)/uv
 		--requirements requirements.lock --editable .
 	touch $@
 
-$(PEERS)/.ready: benchmarks/peers.txt
-	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+$(TORCH_PEERS)/.ready: benchmarks/peers-torch.txt
+	$(PYTHON) -m venv $(TORCH_PEERS)
+	$(TORCH_PEERS)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# Both sides of a race run here, on the same JAX and the same environments.
+$(JAX_PEERS)/.ready: benchmarks/peers-jax.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(JAX_PEERS)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(JAX_PEERS)/bin/python \
+		--requirements $< --editable ".[minatar]"
 	touch $@

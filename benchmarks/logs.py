@@ -1,20 +1,22 @@
 """`improve` beside d3rlpy's discrete CQL and FQE, on the logs of the study `logs`."""
 
-import argparse
 import json
 import subprocess
 import tempfile
 import time
+from argparse import Namespace
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from dyna_cpm.offline.env_terms import env_actions, to_env
+from dyna_cpm.runtime import prepare_jax
 from dyna_cpm.settings import LogExperiment
-from dyna_cpm.storage import new_folder, write_json
 from dyna_cpm.studies.log_problems import PROBLEMS
 from dyna_cpm.studies.log_trials import Problem, attempt
-from dyna_cpm.studies.parallel import run_all
 from dyna_cpm.training.experiment import Request
 
 
@@ -47,26 +49,24 @@ def run_peer(python: str, problem: Problem, seed: int, folder: Path) -> dict[str
     return {"real_value": real, "error": result["value"] - real, "seconds": result["seconds"]}
 
 
-def compare(python: str, name: str, seed: int) -> dict:
-    problem, began = PROBLEMS[name](seed), time.perf_counter()
-    result = attempt(problem, Request.read(None, LogExperiment), seed)
-    ours = {"real_value": result.real_value, "error": result.error}
-    ours["seconds"] = time.perf_counter() - began
-    with tempfile.TemporaryDirectory() as folder:
-        theirs = run_peer(python, problem, seed, Path(folder))
-    row = {"log": name, "seed": seed, "behavior_value": problem.behavior_value}
-    row |= {"dyna_cpm": ours, "d3rlpy": theirs}
-    print(json.dumps(row), flush=True)
-    return row
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="An interpreter that has d3rlpy.")
-    parser.add_argument("--seeds", type=int, default=2)
-    options = parser.parse_args()
-    jobs = [(name, seed) for seed in range(options.seeds) for name in PROBLEMS]
-    rows = run_all(lambda job: compare(options.python, *job), jobs, "logs")
-    out = new_folder(None, "bench-logs")
-    write_json(out / "summary.json", {"rows": rows})
-    print(f"Saved in {out}")
+def measure(options: Namespace) -> Iterator[dict]:
+    """Both sides are timed from a log in memory to a policy and its value, with compilation."""
+    prepare_jax()
+    jax.config.update("jax_enable_compilation_cache", False)
+    for seed, name in product(range(options.seeds or 1), filter(options.wanted, PROBLEMS)):
+        jax.clear_caches()
+        problem, began = PROBLEMS[name](seed), time.perf_counter()
+        result = attempt(problem, Request.read(None, LogExperiment), seed)
+        ours = {"real_value": result.real_value, "error": result.error}
+        ours["seconds"] = time.perf_counter() - began
+        with tempfile.TemporaryDirectory() as folder:
+            theirs = run_peer(options.torch_peers, problem, seed, Path(folder))
+        yield {
+            "name": f"improve on {name}, seed {seed}",
+            "peer": "d3rlpy CQL and FQE",
+            "ratio": theirs["seconds"] / ours["seconds"],
+            "behavior_value": problem.behavior_value,
+            "dyna_cpm": ours,
+            "d3rlpy": theirs,
+        }
+    jax.config.update("jax_enable_compilation_cache", True)

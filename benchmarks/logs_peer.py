@@ -19,9 +19,7 @@ SETTINGS = {"learning_rate": 1e-3, "batch_size": 64, "target_update_interval": 2
 def main(path: str) -> None:
     with contextlib.redirect_stdout(sys.stderr):
         import d3rlpy
-        import torch
 
-        torch.set_num_threads(1)
         log = np.load(path)
         d3rlpy.seed(int(log["seed"]))
         states, began = int(log["states"]), time.perf_counter()

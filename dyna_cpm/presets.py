@@ -25,29 +25,25 @@ REPLAY_ENTRIES = 250_000_000
 # With little exploration the model seldom sees an action other than the intended one, so it is
 # trusted less, and the less the deeper it goes.
 FEATURES: Changes = {
+    "network": {"predicts_state": True},
     "simulation": {"depth": 2, "margin": 1.0, "revival": 0.0},
-    "loss": {"simulated": 0.25, "depth_decay": 0.5, "entropy_start": 0.12, "entropy_end": 0.01},
+    "loss": {"simulated": 0.25, "state": 2.0, "depth_decay": 0.7},
     "optimizer": {"learning_rate": 1.5e-3, "weight_decay": 0.1},
 }
 
 VECTOR: Changes = {
     "steps": 300_000,
     "network": {"width": 64, "model_width": 64},
-    "acting": {
-        "environments": 16,
-        "steps_per_update": 4,
-        "epsilon_end": 0.02,
-        "epsilon_decay": 0.1,
-    },
-    "replay": {"windows": 16, "window_length": 16},
-    "optimizer": {"learning_rate": 2e-3},
+    "acting": {"environments": 16, "epsilon_end": 0.02, "epsilon_decay": 0.1},
+    "replay": {"capacity": 30_000, "windows": 16, "window_length": 16},
+    "loss": {"entropy_start": 0.3, "entropy_end": 0.05, "trace_decay": 0.95},
 }
 
 GRID: Changes = {
     "steps": 1_000_000,
     "network": {"view_radius": 4},
     "acting": {"epsilon_end": 0.01, "epsilon_decay": 0.03},
-    "loss": {"end": 5.0},
+    "loss": {"end": 5.0, "entropy_start": 0.12, "entropy_end": 0.01},
     "optimizer": {"warmup": 200},
 }
 

@@ -25,5 +25,12 @@ def prepare_jax() -> None:
             config.update("jax_num_cpu_devices", min(devices, MAX_CPU_DEVICES))
 
 
+def quick_compiler_options() -> dict[str, Any]:
+    """Halve the time that JAX 0.10 takes to compile for a CPU, and slow large arrays by a fifth."""
+    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 11):
+        return {}
+    return {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+
+
 def device_name() -> str:
     return jax.local_devices()[0].device_kind

@@ -33,6 +33,7 @@ class NetworkSettings(Settings):
     channels: Width = 16
     view_radius: Annotated[int, Field(ge=0, le=64)] = 0
     memory: bool = True
+    predicts_state: bool = False
 
 
 class ActingSettings(Settings):
@@ -79,6 +80,7 @@ class LossSettings(Settings):
     end: Weight = 1.0
     backdoor: Weight = 0.2
     bootstrap: Weight = 1.0
+    state: Weight = 1.0
     depth_decay: Fraction = 1.0
     entropy_start: Weight = 0.5
     entropy_end: Annotated[float, Field(ge=0)] = 0.005

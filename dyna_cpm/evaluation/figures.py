@@ -69,7 +69,7 @@ def learning_curves(records: list[dict[str, Any]], settings: list[str], own_scor
         scores.legend(frameon=False, fontsize="x-small")
     whose = "Training score" if own_score else "The behavior's score"
     scores.set(title=f"{whose}, exploration included", ylabel="Undiscounted return")
-    for term in ("reward", "end", "backdoor", "bootstrap", "real_value", "root_value"):
+    for term in ("reward", "end", "backdoor", "bootstrap", "state", "real_value", "root_value"):
         if any(records[-1].get(f"loss/{term}", [])):
             means = [np.mean(record[f"loss/{term}"]) for record in records]
             losses.plot(steps, means, label=term)

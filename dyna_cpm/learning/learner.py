@@ -113,7 +113,7 @@ class Learner:
         if not self.simulation.depth:
             return terms, targets[:-1]
         how = self.simulation, self.loss["depth_decay"], keys[0]
-        terms |= model_losses(agent, window, states[:-1], targets, *how)
+        terms |= model_losses(agent, window, states, targets, *how)
         roots = Roots(states, logits, values, window.decision.epsilon, window.acted, options, known)
         roots = jax.tree.map(lambda x: x[:-1], roots)
         simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])
@@ -128,6 +128,7 @@ class Learner:
             "end": loss["end"],
             "backdoor": loss["backdoor"],
             "bootstrap": loss["bootstrap"],
+            "state": loss["state"],
             "real_value": loss["real"] * loss["value"],
             "real_policy": loss["real"] * loss["policy"],
             "root_value": loss["simulated"] * loss["value"],

@@ -56,7 +56,7 @@ def overshoot(
 def model_losses(
     agent: Agent,
     window: Step,
-    states: Float[Array, "T S"],
+    states: Float[Array, "T+1 S"],
     value_targets: Float[Array, "T+1"],
     settings: SimulationSettings,
     depth_decay: Float[Array, ""],
@@ -64,12 +64,12 @@ def model_losses(
 ) -> Terms:
     backdoor, units = agent.architecture.backdoor, agent.weights.units
     depth = settings.model_depth
-    h, prediction, row, reached, goes_on, z = overshoot(agent, window, states, depth, key)
+    h, prediction, row, reached, goes_on, z = overshoot(agent, window, states[:-1], depth, key)
     weight = depth_decay ** jnp.arange(depth)[:, None]
     if window.weight is not None:
         weight *= window.weight[:-1]
     reached, goes_on = reached * weight, goes_on * weight
-    next_row = jnp.minimum(row + 1, len(states))
+    next_row = jnp.minimum(row + 1, len(states) - 1)
 
     reward_error = (prediction.reward - window.reward[row]) / units.reward
     end = optax.sigmoid_binary_cross_entropy(prediction.end_logit, window.ended[row])
@@ -81,9 +81,13 @@ def model_losses(
     )
     bootstrap_error = (bootstrap - value_targets[next_row, None]) / units.value
     z_weight = m if settings.expectations else jax.nn.one_hot(z[next_row], backdoor.size)
-    return {
+    terms = {
         "reward": batch_mean(optax.l2_loss(reward_error), reached),
         "end": batch_mean(end, reached),
         "backdoor": batch_mean(exact_kl, goes_on),
         "bootstrap": batch_mean(jnp.sum(z_weight * optax.l2_loss(bootstrap_error), -1), goes_on),
     }
+    if agent.architecture.settings.predicts_state:
+        error = agent.expected_state(h) - jax.lax.stop_gradient(states)[next_row]
+        terms["state"] = batch_mean(jnp.mean(error**2, axis=-1), goes_on)
+    return terms

@@ -61,6 +61,8 @@ class Architecture:
             modules.actor_critic.value(s)
             h = modules.model.step(modules.model.start(s, index), index, index)
             modules.model.predict(h)
+            if self.settings.predicts_state:
+                modules.model.expected_state(h, len(s))
             modules.simulation.policy(h, index)
             modules.simulation.value(h)
 
@@ -124,6 +126,10 @@ class Agent:
     def predict(self, h: Float[Array, "H"]) -> Prediction:
         raw, units = self._call(lambda m: m.model.predict(h)), self.weights.units
         return raw._replace(reward=units.reward * raw.reward, anchor=units.to_value(raw.anchor))
+
+    def expected_state(self, h: Float[Array, "*batch H"]) -> Float[Array, "*batch S"]:
+        """The mean of the agent's next state. Predicting it only shapes h and s."""
+        return self._call(lambda m: m.model.expected_state(h, self.architecture.settings.width))
 
     def simulation_policy(self, h: Float[Array, "H"], z: Int[Array, ""]) -> Float[Array, "A"]:
         """The learned part of the logits of pi_h(a|h, z)."""

@@ -32,6 +32,9 @@ class PartialModel(hk.Module):
             anchor=head(h, self._backdoor_size, VALUE_HEAD),
         )
 
+    def expected_state(self, h: Float[Array, "*batch H"], width: int) -> Float[Array, "*batch S"]:
+        return head(h, width, "state")
+
     @hk.transparent
     def _apply_action(self, x: Float[Array, "H"], action: Int[Array, ""]) -> Float[Array, "H"]:
         # A gain as well as a shift: what an action does depends on where it is taken.

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ from dyna_cpm.errors import EnvError, NonFiniteError
 from dyna_cpm.experience.sources import FAULT, Metrics, Source
 from dyna_cpm.learning.learner import Learner, LearnerState
 from dyna_cpm.networks.agent import Agent, Architecture
+from dyna_cpm.runtime import quick_compiler_options
 from dyna_cpm.settings import Experiment
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.training.processes import to_host
@@ -58,13 +59,14 @@ class Loop:
         learners = [Learner.of(self.architecture, variant) for _, variant in experiment.variants]
         learner = jax.tree.map(lambda *x: np.float32(x).repeat(experiment.seeds), *learners)
         self._agents = self.sharing.place(_Agents(learner, self.seeds, index))
-        self._init = partial(compiled_init, self.sharing, source_axis, self._agents, self.source)
+        self._init, self._chunk = _programs(quick=not source.spec.is_grid)
+        self._init_arguments = self.sharing, source_axis, self._agents, self.source
 
     def init(self) -> TrainState:
-        return self._init()
+        return self._init(*self._init_arguments)
 
     def state_shapes(self) -> TrainState:
-        shapes, sharding = compiled_init.eval_shape(*self._init.args), self.sharing.sharding(0)
+        shapes, sharding = self._init.eval_shape(*self._init_arguments), self.sharing.sharding(0)
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes
         )
@@ -72,12 +74,12 @@ class Loop:
     def compile(self) -> int:
         """Compiles both programs at once. Returns the bytes that an update needs on a device."""
         with ThreadPoolExecutor(1) as other:
-            other.submit(compiled_init.lower(*self._init.args).compile)
+            other.submit(self._init.lower(*self._init_arguments).compile)
             chunk = self.trace().lower().compile()
         return getattr(chunk.memory_analysis(), "temp_size_in_bytes", 0)
 
     def trace(self) -> jax.stages.Traced:
-        return compiled_chunk.trace(*self._arguments(self.source, self.state_shapes(), 0, 1))
+        return self._chunk.trace(*self._arguments(self.source, self.state_shapes(), 0, 1))
 
     def run(self, state: TrainState, start: int, stop: int) -> tuple[TrainState, Sums]:
         """Performs updates `start` to `stop`, consuming `state`. Returns the summed metrics."""
@@ -93,7 +95,7 @@ class Loop:
     def _run_on(
         self, source: Source, state: TrainState, start: int, stop: int
     ) -> tuple[TrainState, Sums]:
-        state, report = compiled_chunk(*self._arguments(source, state, start, stop))
+        state, report = self._chunk(*self._arguments(source, state, start, stop))
         names, (sums, finite_for) = report.names, to_host(report.values).transpose(1, 2, 0)
         if finite_for.min() < stop - start:
             raise self._failure(dict(zip(names, start + finite_for, strict=True)))
@@ -134,10 +136,15 @@ class _Report:
     names: tuple[str, ...] = field(metadata={"static": True})
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def compiled_init(
-    sharing: Sharing, source_axis: int | None, agents: _Agents, source: Source
-) -> TrainState:
+@cache
+def _programs(quick: bool) -> tuple[Any, Any]:
+    """`_init` and `_chunk`, compiled quickly or for speed."""
+    options = quick_compiler_options() if quick else {}
+    jit = partial(jax.jit, static_argnums=(0, 1), compiler_options=options)
+    return jit(_init), jit(_chunk, donate_argnums=2)
+
+
+def _init(sharing: Sharing, source_axis: int | None, agents: _Agents, source: Source) -> TrainState:
     def one_seed(agent: _Agents, source: Source) -> TrainState:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(agent.seed), 0))
         state = agent.learner.init(keys[0])
@@ -147,8 +154,7 @@ def compiled_init(
     return sharing.over_seeds(one_seed, (0, source_axis))(agents, source)
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
-def compiled_chunk(
+def _chunk(
     sharing: Sharing,
     source_axis: int | None,
     state: TrainState,

@@ -3,6 +3,7 @@ import pytest
 
 from dyna_cpm import Estimate
 from dyna_cpm.evaluation.calibration import by_decile, judge
+from dyna_cpm.evaluation.estimates import interquartile_mean
 
 
 def test_intervals_hold_the_mean_95_times_in_100():

@@ -15,7 +15,9 @@ from dyna_cpm.settings import Experiment, NetworkSettings
 from dyna_cpm.spec import EnvSpec
 
 ARCHITECTURE = Architecture(
-    EnvSpec(2, 10, (3,)), NetworkSettings(width=8, model_width=8), IntendedAction(2)
+    EnvSpec(2, 10, (3,)),
+    NetworkSettings(width=8, model_width=8, predicts_state=True),
+    IntendedAction(2),
 )
 LEARNER = Learner.of(ARCHITECTURE, Experiment(env="", discount=0.9))
 KEY = jax.random.key(0)
@@ -77,7 +79,7 @@ def test_each_loss_reaches_only_its_own_modules(weights):
         }
         for term, gradient in jax.device_get(terms(weights.params)).items()
     }
-    for term in ("reward", "end", "backdoor", "bootstrap"):
+    for term in ("reward", "end", "backdoor", "bootstrap", "state"):
         assert reached.pop(term) == {"actor_critic", "model"}, term
     for term in ("inner_value", "inner_policy", "inner_entropy"):
         assert reached.pop(term) == {"simulation"}, term

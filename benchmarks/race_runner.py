@@ -1,0 +1,60 @@
+"""One side of a race. Usage: race_runner.py SIDE ENV SEEDS TARGET SECONDS.
+
+A side yields its steps so far and a function that scores it. The clock stops while it is scored.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+Progress = Iterator[tuple[int, Callable[[], float]]]
+EPISODES = 128
+"""In all, over the seeds."""
+
+
+def ours(name: str, seeds: int) -> Progress:
+    from dyna_cpm.envs.catalog import find_env
+    from dyna_cpm.evaluation.episodes import play
+    from dyna_cpm.evaluation.teams import TrainedAgents
+    from dyna_cpm.runtime import prepare_jax
+    from dyna_cpm.training.checkpoint import select
+    from dyna_cpm.training.experiment import Request
+    from dyna_cpm.training.session import build_loop, run_chunks
+
+    prepare_jax()
+    entry = find_env(name)
+    env, experiment = entry.build(), Request.read(None, seeds=seeds).resolve(entry)
+    loop = build_loop(env, None, experiment)
+    loop.compile()
+    for state, record in run_chunks(loop, loop.init(), 0):
+        agents = TrainedAgents(loop.architecture, select(state.learner.weights, slice(None)))
+        # Only the score counts, and at this discount play stops at the time limit.
+        yield (
+            record["env_steps"][0],
+            lambda a=agents: play(env, a, 0.5, 0, EPISODES // seeds).score.mean(),
+        )
+
+
+def race(progress: Progress, target: float, limit: float) -> dict:
+    clock, result = float(os.environ["STARTED_AT"]), {}
+    for steps, score in progress:
+        paused = time.time()
+        result.setdefault("first_chunk_seconds", paused - clock)
+        result |= {"seconds": paused - clock, "steps": steps, "score": float(score())}
+        clock += time.time() - paused
+        if result["score"] >= target or result["seconds"] >= limit:
+            break
+    return result | {"reached": result["score"] >= target}
+
+
+if __name__ == "__main__":
+    side, name, seeds, target, limit = sys.argv[1:]
+    if side == "dyna-cpm":
+        progress = ours(name, int(seeds))
+    else:
+        from race_peer import theirs
+
+        progress = theirs(side, name, int(seeds), EPISODES // int(seeds))
+    print(json.dumps(race(progress, float(target), float(limit))))
