@@ -41,7 +41,7 @@ VECTOR: Changes = {
 
 GRID: Changes = {
     "steps": 1_000_000,
-    "network": {"view_radius": 4},
+    "network": {"view_radius": 4, "clock": True},
     "acting": {"epsilon_end": 0.01, "epsilon_decay": 0.03},
     "loss": {"end": 5.0, "entropy_start": 0.12, "entropy_end": 0.01},
     "optimizer": {"warmup": 200},

@@ -33,6 +33,7 @@ class NetworkSettings(Settings):
     channels: Width = 16
     view_radius: Annotated[int, Field(ge=0, le=64)] = 0
     memory: bool = True
+    clock: bool = False
     predicts_state: bool = False
 
 

@@ -90,12 +90,14 @@ def _carry_out(
     from dyna_cpm.runtime import device_name, prepare_jax
     from dyna_cpm.training.memory import compile_if_it_fits
     from dyna_cpm.training.processes import is_first, wait_for_all
-    from dyna_cpm.training.session import build_loop, train_in
+    from dyna_cpm.training.session import build_loop, progress_bars, train_in
 
     prepare_jax()
     behavior = ready_to_act(plan.behavior, plan.env, plan.experiment.epsilon)
     loop = build_loop(plan.env.build(), behavior, plan.experiment, devices)
-    compile_if_it_fits(loop)
+    with progress_bars() as bars:
+        bars.add_task("compiling", total=None)
+        compile_if_it_fits(loop)
     # No process may write before all have looked at the folder.
     wait_for_all()
     label = plan.env.file.stem if plan.env.file else plan.env.name

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import dm_env
+
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.packing import SpecError
 from dyna_cpm.envs.pools import HostEnv, Opening, Pool
@@ -44,14 +46,15 @@ def _recognise(
     env, gymnasium = make(0), sys.modules.get("gymnasium")
     if isinstance(entry := getattr(env, "built_in", None), EnvEntry):
         return entry if is_instance else replace(entry, name=name, file=None)
+    is_gymnasium = gymnasium is not None and isinstance(env, gymnasium.Env)
     if gymnasium and isinstance(env, gymnasium.vector.VectorEnv):
         from dyna_cpm.envs.vector_pool import VectorPool, vector_spec
 
         spec, copies, pool_type, wrap = vector_spec(env), env.num_envs, VectorPool, lambda e, _: e
-    elif (compiled := _compiled(env)) is not None:
+    elif not (is_gymnasium or isinstance(env, dm_env.Environment)) and (compiled := _compiled(env)):
         return EnvEntry(name, compiled.spec, lambda: compiled)
     else:
-        if gymnasium and isinstance(env, gymnasium.Env):
+        if is_gymnasium:
             wrap = GymnasiumSingle
         elif all(hasattr(env, x) for x in ("reset", "step", "observation_spec", "action_spec")):
             wrap = DmSingle
@@ -85,14 +88,8 @@ def _same_again(env: Any, make: Callable[[int], Any]) -> bool:
 def _compiled(env: Any) -> Any:
     """`env` ready to compile, or None if it is not written in JAX."""
     env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
-    is_gymnax = hasattr(env, "default_params")
-    step = getattr(env, "step", None)
-    required = [
-        parameter
-        for parameter in (inspect.signature(step).parameters.values() if callable(step) else ())
-        if parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
-    ]
-    if not is_gymnax and len(required) < 3:
+    is_gymnax, step = hasattr(env, "default_params"), getattr(env, "step", None)
+    if not (is_gymnax or (callable(step) and len(inspect.signature(step).parameters) >= 3)):
         return None
     from dyna_cpm.envs.users_jax import from_gymnax, from_pure_jax
     from dyna_cpm.runtime import prepare_jax

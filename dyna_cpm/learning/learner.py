@@ -16,6 +16,7 @@ from dyna_cpm.learning.model import model_losses
 from dyna_cpm.learning.real import real_losses
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.networks.inputs import track_inputs
+from dyna_cpm.networks.layers import VALUE_HEAD
 from dyna_cpm.networks.units import Units
 from dyna_cpm.settings import Experiment, SimulationSettings
 
@@ -75,13 +76,15 @@ class Learner:
         gradient, (terms, targets) = jax.grad(total_loss, has_aux=True)(weights.params)
         direction, optimizer = self._adam().update(gradient, state.optimizer)
         warmup = jnp.minimum((count + 1) / self.optimizer["warmup"], 1.0)
-        size = self.optimizer["learning_rate"] * warmup * (1 + jnp.cos(jnp.pi * progress)) / 2
+        size, fade = self.optimizer["learning_rate"] * warmup, jnp.cos(jnp.pi * progress / 2)
 
         def descend(path: tuple, parameter: Array, direction: Array) -> Array:
             if path[-1].key == "w":
                 direction *= min(1.0, FULL_RATE_INPUTS / len(parameter)) ** 0.7
                 direction += self.optimizer["weight_decay"] * parameter
-            return parameter - size * direction
+            # The values settle last, so that they are those of the policy that is saved.
+            settles_last = self.learns_from_real and path[0].key.endswith(VALUE_HEAD)
+            return parameter - size * (fade if settles_last else fade**2) * direction
 
         params = jax.tree.map_with_path(descend, weights.params, direction)
         units = _track_values(weights.units, targets, windows.acted[:, :-1], rate)

@@ -1,9 +1,12 @@
 """The LSTM actor-critic: percepts to agent states s, and s to pi(a|s) and V(s)."""
 
+from typing import NamedTuple
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Int
 
 from dyna_cpm.interfaces import Memory, Percept
 from dyna_cpm.networks.encoders import Encoder
@@ -13,10 +16,22 @@ from dyna_cpm.settings import NetworkSettings
 from dyna_cpm.spec import EnvSpec
 
 
+CLOCK_SCALES = np.array([32, 128, 512, 2048], np.float32)
+"""Steps. An LSTM trained on short windows cannot tell how far a long episode has gone."""
+
+
+class Recall(NamedTuple):
+    hidden: Float[Array, "S"]
+    cell: Float[Array, "S"]
+    age: Int[Array, ""] | None
+    """Steps since the episode began, for an agent with a clock."""
+
+
 def blank_memory(settings: NetworkSettings) -> Memory:
     if not settings.memory:
         return ()
-    return hk.LSTMState(jnp.zeros(settings.width), jnp.zeros(settings.width))
+    age = jnp.zeros((), jnp.int32) if settings.clock else None
+    return Recall(jnp.zeros(settings.width), jnp.zeros(settings.width), age)
 
 
 class ActorCritic(hk.Module):
@@ -30,10 +45,15 @@ class ActorCritic(hk.Module):
         features = hk.vmap(encoder, split_rng=False)(percepts.observation)
         if not self._settings.memory:
             return features, memory
+        if (age := memory.age) is not None:
+            row = jnp.arange(len(features))
+            ages = row - jax.lax.cummax(jnp.where(percepts.first, row, -age))
+            clock = jnp.exp(-ages[:, None] / CLOCK_SCALES)
+            features, age = features + head(clock, self._settings.width, "clock"), ages[-1] + 1
         previous_action = jax.nn.one_hot(percepts.previous_action, self._spec.num_actions)
         inputs = jnp.concatenate([features, previous_action * ~percepts.first[:, None]], axis=-1)
-        recalled, memory = unroll_lstm(memory, inputs, percepts.first)
-        return features + recalled, memory
+        recalled, state = unroll_lstm(hk.LSTMState(*memory[:2]), inputs, percepts.first)
+        return features + recalled, Recall(state.hidden, state.cell, age)
 
     def policy(self, s: Float[Array, "*batch S"]) -> Float[Array, "*batch A"]:
         hidden = activate(linear(s, self._settings.width, "hidden"))

@@ -57,7 +57,9 @@ class Loop:
         index = np.arange(experiment.agents, dtype=np.int32)
         self.seeds = experiment.seed + index % experiment.seeds
         learners = [Learner.of(self.architecture, variant) for _, variant in experiment.variants]
-        learner = jax.tree.map(lambda *x: np.float32(x).repeat(experiment.seeds), *learners)
+        learner = jax.tree.map(
+            lambda *x: np.array(x, np.float32).repeat(experiment.seeds), *learners
+        )
         self._agents = self.sharing.place(_Agents(learner, self.seeds, index))
         self._init, self._chunk = _programs(quick=not source.spec.is_grid)
         self._init_arguments = self.sharing, source_axis, self._agents, self.source

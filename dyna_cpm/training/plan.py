@@ -145,7 +145,8 @@ def _continue(run: RunFolder, request: Request, env: EnvEntry | None) -> Experim
     asked = asked.model_copy(update={"env": stored.env, "behavior": _absolute(asked.behavior)})
     before = dict(flatten(stored.model_dump()))
     for key, value in flatten(asked.model_dump()):
-        if value != before.get(key) and not (key == "steps" and value > stored.steps):
+        may_change = key == "acting.threads" or (key == "steps" and value > stored.steps)
+        if value != before.get(key) and not may_change:
             raise UserError(
                 f"{request.place(key)} is {value!r}, but {run.path} was started with "
                 f"{before.get(key)!r}. Leave it out to resume, or choose another --out."

@@ -30,7 +30,7 @@ def refusal(command, capsys):
         ("train missing.json", "no MDP file at 'missing.json'"),
         ("train minatar:space-invaders", "Did you mean 'space_invaders'?"),
         ("train gymnasium:FrozenLake-v0", "Did you mean 'FrozenLake-v1'?"),
-        ("train gymnasium:Blackjack-v1", "no transition table"),
+        ("train gymnasium:Pendulum-v1", "continuous"),
         ("train fuzzy-bear --stpes 5", "Did you mean '--steps'?"),
         ("train fuzzy-bear --steps many", "'many' is not a whole number"),
         ("train fuzzy-bear --steps -5", "--steps is -5"),
@@ -77,7 +77,7 @@ def test_existing_output_is_never_overwritten(capsys):
 def test_flags_win_over_a_file_and_a_file_over_a_preset():
     Path("my.toml").write_text("\ufeffsteps = 7\nseed = 4\npreset = 'h1'\nloss.real = 2")
     experiment = plan_training(
-        Request.read("my.toml", env="fuzzy-bear", steps=9), None, False
+        Request.read("my.toml", env="fuzzy-bear", steps=9), None, None, False
     ).experiment
     assert (experiment.steps, experiment.seed, experiment.loss.real) == (9, 4, 2)
     assert (experiment.simulation.hand_back, experiment.discount) == (False, 1)
@@ -85,7 +85,7 @@ def test_flags_win_over_a_file_and_a_file_over_a_preset():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("runs/*.toml")), ids=lambda path: path.name)
 def test_the_ready_made_experiments_resolve(path):
-    assert plan_training(Request.read(path), None, False).experiment.env
+    assert plan_training(Request.read(path), None, None, False).experiment.env
 
 
 @pytest.mark.parametrize("name", COMMANDS)

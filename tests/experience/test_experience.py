@@ -17,7 +17,7 @@ from dyna_cpm.spec import EnvSpec
 
 
 def rollout(env, steps=12):
-    loop, key = online_loop(env), jax.random.key(0)
+    loop, key = online_loop(env, {"network": {"clock": True}}), jax.random.key(0)
     weights = jax.jit(loop.architecture.init)(key)
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(x.dtype), weights.params)
@@ -30,6 +30,7 @@ def rollout(env, steps=12):
 def test_replaying_across_episodes_gives_the_policy_that_acted():
     agent, steps = rollout(Cue())
     assert steps.percept.first.tolist() == [True, False, False, False] * 3
+    assert steps.memory.age.tolist() == [0] + [1, 2, 3, 4] * 2 + [1, 2, 3]
     for start in (2, 4):
         memory = jax.tree.map(lambda x, start=start: x[start], steps.memory)
         percepts = jax.tree.map(lambda x, start=start: x[start:], steps.percept)
@@ -83,7 +84,9 @@ def test_z_keeps_its_prior_and_alone_explains_the_action(kind, actions, masked, 
     marginal = decision.probabilities @ posteriors(jnp.arange(actions))
     np.testing.assert_allclose(marginal, prior, atol=1e-5)
     if kind != "none":
-        likelihood = jax.vmap(backdoor.likelihood, (0, None))(jnp.arange(backdoor.size), epsilon)
+        likelihood = jax.vmap(backdoor.likelihood, (0, None))(
+            jnp.arange(backdoor.size), decision.epsilon
+        )
         np.testing.assert_allclose(prior @ likelihood, decision.probabilities, atol=1e-5)
 
 
