@@ -18,9 +18,7 @@ LENGTHS = {
     "catch/0": 9,
     "catch_noise/8": 9,
     "bandit_noise/8": 1,
-    "memory_len/4": 6,
     "memory_len/9": 11,
-    "umbrella_length/4": 5,
     "umbrella_length/9": 10,
 }
 """Steps in an episode. The noisy tasks' noise has a standard deviation of 1."""

@@ -6,6 +6,7 @@ import io
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn, get_args
 
 import dyna_cpm
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command, options = _parse(sys.argv[1:] if arguments is None else arguments)
-        print(command(**options))
+        summary = command(**options)
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except OSError as error:
@@ -41,6 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"error: {error}", 1)
     except KeyboardInterrupt as interrupt:
         return _fail(str(interrupt) or "Stopped.", 130)
+    with suppress(BrokenPipeError):
+        print(summary, flush=True)
     return 0
 
 

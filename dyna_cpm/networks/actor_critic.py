@@ -15,7 +15,6 @@ from dyna_cpm.networks.lstm import unroll_lstm
 from dyna_cpm.settings import NetworkSettings
 from dyna_cpm.spec import EnvSpec
 
-
 CLOCK_SCALES = np.array([32, 128, 512, 2048], np.float32)
 """Steps. An LSTM trained on short windows cannot tell how far a long episode has gone."""
 

@@ -57,7 +57,7 @@ def track_inputs(
         numbers = arrays[-1][..., len(spec.categories) :]
         share = (real / jnp.maximum(real.sum(), 1))[..., None]
         mean += rate * jnp.sum(share * (numbers - mean), axis=(0, 1))
-        variance += rate * (jnp.sum(share * (numbers - mean) ** 2, axis=(0, 1)) - variance)
+        variance = (1 - rate) * variance + rate * jnp.sum(share * (numbers - mean) ** 2, (0, 1))
     if uniqueness is not None:
         grids = arrays[0][:, 0].astype(jnp.float32)
         fit = grids.reshape(len(grids), -1, grids.shape[-1]) @ _kinds(spec).T

@@ -22,7 +22,7 @@ from dyna_cpm.training.checkpoint import select
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.session import build_loop
 
-SIZES = {"steps": 500_000, "seeds": 3}
+SIZES = {"steps": 400_000, "seeds": 3}
 ENVS = ("mini-pacman", "minatar:breakout", "minatar:space_invaders")
 NAMES = ("causal", "non_causal", "one_step", "no_simulation")
 POINTS = 20
