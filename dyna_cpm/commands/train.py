@@ -116,7 +116,7 @@ def _carry_out(
             return _report(plan, run, is_first())
         except KeyboardInterrupt:
             command = run.resume_command(plan.experiment)
-            raise Interrupted(f"Stopped and saved. To resume: {command}") from None
+            raise Interrupted(f"Stopped. To resume from the last checkpoint: {command}") from None
 
 
 def _join(

@@ -10,12 +10,19 @@ from contextlib import contextmanager
 def deferred_interrupt() -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether to stop, and raises KeyboardInterrupt on leaving if so.
 
-    SIGTERM, which schedulers send, counts too. Only the main thread can receive signals.
+    A second Ctrl-C raises at once, for a slow or stuck environment. SIGTERM, which schedulers send,
+    counts as a first. Only the main thread can receive signals.
     """
     received = threading.Event()
     in_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {number: signal.signal(number, lambda *_: received.set()) for number in numbers}
+
+    def receive(number: int, _: object) -> None:
+        if received.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.set()
+
+    previous = {number: signal.signal(number, receive) for number in numbers}
     try:
         yield received.is_set
     finally:
