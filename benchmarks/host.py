@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+import joblib
 from processes import answer, timed
 
 STEPS = 100_000
@@ -17,7 +18,13 @@ def measure(options: Namespace) -> Iterator[dict]:
         command = ["train", "gymnasium:CartPole-v1", "--steps", STEPS, "--out", out]
         seconds, _ = timed([sys.executable, "-m", "dyna_cpm", *command])
         score = json.loads(Path(out, "summary.json").read_text())["score"]["mean"]
-    theirs = answer(options.torch_peers, "host_peer.py", STEPS)
+
+    # Threads can slow so small a network, so the peer gets whichever number suits it.
+    def trial(threads: int) -> float:
+        return answer(options.torch_peers, "host_peer.py", 4096, threads)["seconds"]
+
+    threads = min({1, joblib.cpu_count()}, key=trial)
+    theirs = answer(options.torch_peers, "host_peer.py", STEPS, threads)
     yield {
         "name": f"gymnasium:CartPole-v1, {STEPS:,} steps",
         "peer": "sb3-contrib RecurrentPPO",

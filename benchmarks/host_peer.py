@@ -5,11 +5,13 @@ import os
 import sys
 import time
 
+import torch
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 if __name__ == "__main__":
+    torch.set_num_threads(int(sys.argv[2]))
     env = make_vec_env("CartPole-v1", 16, seed=0)
     network = {"lstm_hidden_size": 64, "net_arch": [64], "shared_lstm": True}
     network["enable_critic_lstm"] = False
