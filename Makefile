@@ -25,8 +25,8 @@ calibration: $(READY)
 	$(BIN)/dyna-cpm $(if $(RUN),calibrate $(call quote,$(RUN)),study calibration) $(ARGS)
 
 paper: $(READY)
-	$(BIN)/dyna-cpm study exact
-	$(BIN)/dyna-cpm study off-policy
+	for study in exact off-policy search backdoors mini-pacman-search t-maze; do \
+		$(BIN)/dyna-cpm study $$study $(ARGS) || exit; done
 
 bench: $(READY) $(TORCH_PEERS)/.ready $(JAX_PEERS)/.ready
 	$(BIN)/python benchmarks/run.py --torch-peers $(TORCH_PEERS)/bin/python \

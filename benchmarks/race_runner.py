@@ -17,9 +17,7 @@ EPISODES = 128
 def ours(name: str, seeds: int) -> Progress:
     from dyna_cpm.envs.catalog import find_env
     from dyna_cpm.evaluation.episodes import play
-    from dyna_cpm.evaluation.teams import TrainedAgents
     from dyna_cpm.runtime import prepare_jax
-    from dyna_cpm.training.checkpoint import select
     from dyna_cpm.training.experiment import Request
     from dyna_cpm.training.session import build_loop, run_chunks
 
@@ -29,7 +27,7 @@ def ours(name: str, seeds: int) -> Progress:
     loop = build_loop(env, None, experiment)
     loop.compile()
     for state, record in run_chunks(loop, loop.init(), 0):
-        agents = TrainedAgents(loop.architecture, select(state.learner.weights, slice(None)))
+        agents = loop.agents(state)
         # Only the score counts, and at this discount play stops at the time limit.
         yield (
             record["env_steps"][0],

@@ -102,10 +102,11 @@ def rates(options: Namespace) -> Iterator[dict]:
         flops = _matrix_flops(loop.trace().jaxpr.jaxpr)
         yield {"name": f"update on {name}", "ms": 1e3 * seconds, "share": flops / seconds / peak}
 
-    agent = Agent(loop.architecture, checkpoint.select(states[0].learner.weights, 0))
+    agent = Agent(loop.architecture, loop.agents(states[0]).select(0).weights)
     roots, draws = jnp.ones((1024, 128)), jax.random.uniform(jax.random.key(0), (1024, 16, 2))
-    one = partial(simulate, agent, agent.simulation_policy)
-    rewards = jax.jit(jax.vmap(lambda s, draws: one(s, jnp.int32(0), draws).prediction.reward))
+    key = jax.random.key(0)
+    one = partial(simulate, agent, partial(agent.inner_policy, epsilon=jnp.ones(())))
+    rewards = jax.jit(jax.vmap(lambda s, x: one(s, jnp.int32(0), x, key).prediction.reward))
     yield {
         "name": "simulated steps",
         "per_second": 1024 * 16 / seconds_for(partial(rewards, roots, draws)),

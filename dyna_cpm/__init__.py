@@ -7,6 +7,7 @@ from dyna_cpm.commands.evaluate import evaluate
 from dyna_cpm.commands.improve import improve
 from dyna_cpm.commands.load_policy import load_policy
 from dyna_cpm.commands.make_env import make_env
+from dyna_cpm.commands.rollouts import rollouts
 from dyna_cpm.commands.study import study
 from dyna_cpm.commands.train import train
 from dyna_cpm.errors import EnvError, NonFiniteError, UserError
@@ -24,6 +25,7 @@ __all__ = [
     "improve",
     "load_policy",
     "make_env",
+    "rollouts",
     "study",
     "train",
 ]

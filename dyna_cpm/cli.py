@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         dyna_cpm.improve,
         dyna_cpm.evaluate,
         dyna_cpm.calibrate,
+        dyna_cpm.rollouts,
         dyna_cpm.analyze,
         dyna_cpm.study,
     )
@@ -106,7 +107,7 @@ def whole_number(text: str) -> int:
 class _ListStudies(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         for name, purpose in STUDIES.items():
-            print(f"{name:<12} {purpose}")
+            print(f"{name:<19} {purpose}")
         parser.exit()
 
 

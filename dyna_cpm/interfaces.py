@@ -16,6 +16,8 @@ Observation = Any
 Memory = Any
 """A pytree that a recurrent policy carries between steps; empty when it has no memory."""
 
+NEVER_LOGIT = -1e9
+
 
 class Outcome(NamedTuple):
     """What an environment answers to an action."""
@@ -90,25 +92,25 @@ class Step(NamedTuple):
     """In a log: makes the action independent of z here, in case z holds more than the percept."""
 
 
-class Backdoor(Protocol):
-    """A view z of a decision, with finitely many values."""
+class View(NamedTuple):
+    """A value of the backdoor z: one of Z, and for a backdoor that is not finite, D numbers."""
 
-    @property
-    def size(self) -> int:
-        """Z. A view with one value says nothing, which gives the non-causal model."""
-        ...
+    index: Int[Array, "..."]
+    vector: Float[Array, "... D"] | None = None
 
-    def prior(self, decision: Decision) -> Float[Array, "Z"]:
-        """m(z|s), under the policy that acted."""
-        ...
 
-    def likelihood(self, z: Int[Array, ""], epsilon: Float[Array, ""]) -> Float[Array, "A"]:
-        """pi(a|z): the chance of each action once z is known."""
-        ...
+class Moment(NamedTuple):
+    """One real step, as a backdoor may look at it. Only `decision.action` comes after z."""
+
+    decision: Decision
+    observation: Observation
+    numbers: Float[Array, "... N"]
+    """The observation as one vector of about unit size, with categories one-hot."""
+    state: Float[Array, "... S"]
 
 
 class Prediction(NamedTuple):
-    """What a model expects on arriving in state h."""
+    """What a model expects on arriving in state h. Z counts the indices of z."""
 
     reward: Float[Array, "..."]
     end_logit: Float[Array, "..."]
@@ -122,8 +124,16 @@ class Model(Protocol):
 
     def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]: ...
 
-    def step(
-        self, h: Float[Array, "H"], z: Int[Array, ""], action: Int[Array, ""]
-    ) -> Float[Array, "H"]: ...
+    def step(self, h: Float[Array, "H"], z: View, action: Int[Array, ""]) -> Float[Array, "H"]: ...
 
     def predict(self, h: Float[Array, "H"]) -> Prediction: ...
+
+    def imagine(self, h: Float[Array, "H"], index: Int[Array, ""], key: PRNGKeyArray) -> View:
+        """Draws the rest of z, given its index."""
+        ...
+
+    def inner_policy(
+        self, h: Float[Array, "H"], z: View, epsilon: Float[Array, ""]
+    ) -> Float[Array, "A"]:
+        """Logits on (h, z). `NEVER_LOGIT` where exploring by `epsilon` could not have led."""
+        ...

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from dyna_cpm.envs.packing import SpecError, as_array, faults, pack, take_apart
 from dyna_cpm.errors import UserError
 from dyna_cpm.interfaces import Memory, Percept
-from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.spec import EnvSpec
 
 
@@ -99,10 +99,10 @@ class Policy(ABC):
 class AgentPolicy(Policy):
     """An agent from `train`."""
 
-    def __init__(self, architecture: Architecture, weights: Weights, seed: int | None = None):
-        super().__init__(architecture.spec.actions, seed)
-        self._spec, self._blank = architecture.spec, architecture.blank_memory()
-        self._forward = partial(_forward, architecture, weights)
+    def __init__(self, strategy: Strategy, seed: int | None = None):
+        self._spec, self._blank = strategy.architecture.spec, strategy.architecture.blank_memory()
+        super().__init__(self._spec.actions, seed)
+        self._forward = partial(_forward, strategy)
 
     def _decide(
         self, memory: Any, observation: Any, mask: Any, previous: int | None
@@ -151,11 +151,10 @@ def _index(value: Any, count: int, name: str) -> int:
     return int(array.item())
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _forward(
-    architecture: Architecture, weights: Weights, memory: Memory, observation: Array, past: Array
+    strategy: Strategy, memory: Memory, observation: Array, past: Array
 ) -> tuple[Float[Array, "A+1"], Memory]:
     """The probabilities and then the value, in one array: a transfer costs more than the sums."""
-    agent = Agent(architecture, weights)
-    policy, value, memory = agent.decide(memory, Percept(observation, past[0] > 0, past[1]))
+    policy, value, memory = strategy.decide(memory, Percept(observation, past[0] > 0, past[1]))
     return jax.numpy.append(policy, value), memory

@@ -47,6 +47,23 @@ GRID: Changes = {
     "optimizer": {"warmup": 200},
 }
 
+# Rollouts are as long as the model is trained for.
+WITH_FRAMES: Changes = {"simulation": {"overshoot": 8}}
+FRAME_STEPS = 2
+
+# The paper's section 5.3. The model must see wrong turns, so exploration stays high.
+MAZE: Changes = {
+    "steps": 200_000,
+    "discount": 0.9,
+    "backdoor": "probabilities",
+    "network": {"view_radius": 0, "clock": False, "channels": 8},
+    "acting": {"environments": 16, "epsilon_end": 0.25, "epsilon_decay": 0.1},
+    "replay": {"capacity": 20_000, "windows": 16, "window_length": 8},
+    "simulation": {"depth": 1, "overshoot": 5},
+    "loss": {"depth_decay": 1.0, "end": 1.0},
+    "optimizer": {"warmup": 50},
+}
+
 # Memory adds nothing to the full state, and without it a policy has an exact value.
 FULL_STATE: Changes = {"network": {"memory": False}}
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import joblib
+import psutil
 from platformdirs import user_cache_path
 
 MAX_CPU_DEVICES = 64
@@ -34,3 +35,9 @@ def quick_compiler_options() -> dict[str, Any]:
 
 def device_name() -> str:
     return jax.local_devices()[0].device_kind
+
+
+def free_memory() -> float:
+    """Bytes: an accelerator's own limit, or what the host has available."""
+    statistics = jax.local_devices()[0].memory_stats()
+    return statistics["bytes_limit"] if statistics else psutil.virtual_memory().available

@@ -5,9 +5,13 @@ The defaults here suit state indices and vectors; `presets` holds the changes fo
 
 import itertools
 import math
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from dyna_cpm.errors import suggest
+from dyna_cpm.importing import NAME_IN_MODULE
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -17,8 +21,38 @@ Seed = Annotated[int, Field(ge=0, le=2_000_000_000)]
 MAX_AGENTS = 4096
 Seeds = Annotated[int, Field(ge=1, le=MAX_AGENTS)]
 Values = Annotated[list[int | float], Field(min_length=1)]
-BackdoorKind = Literal["intended-action", "none"]
 Preset = Literal["default", "h1", "one-step", "no-simulation"]
+Planner = Literal["expectimax", "mcts"]
+SearchDepth = Annotated[int, Field(ge=1, le=10_000)]
+Simulations = Annotated[int, Field(ge=1, le=10_000_000)]
+BACKDOORS = (
+    "intended-action",
+    "probabilities",
+    "clustered-probabilities",
+    "clustered-observations",
+    "bottleneck",
+    "agent-state",
+    "observation",
+)
+
+
+def _check_backdoor(kind: str) -> str:
+    names = [name.strip() for name in kind.split("+")]
+    for name in names:
+        if name == "none" and len(names) > 1:
+            raise ValueError("'none' combines with nothing. Leave it out")
+        if name not in (*BACKDOORS, "none") and not re.fullmatch(NAME_IN_MODULE, name):
+            hint = suggest(name, [*BACKDOORS, "none"])
+            raise ValueError(f"'{name}' is neither a backdoor nor a module:Class. {hint}")
+    return "+".join(names)
+
+
+BackdoorKind = Annotated[str, AfterValidator(_check_backdoor)]
+
+
+def names_class(backdoor: str) -> bool:
+    """Whether making it takes the user's code, which a stored run must never set going."""
+    return ":" in backdoor
 
 
 class Settings(BaseModel):
@@ -35,6 +69,16 @@ class NetworkSettings(Settings):
     memory: bool = True
     clock: bool = False
     predicts_state: bool = False
+    components: Annotated[int, Field(ge=1, le=1024)] = 10
+
+
+class FrameSettings(Settings):
+    steps: Annotated[int, Field(ge=0, le=64)] = 0
+    """Of ConvDRAW; 0 for no frame model."""
+    channels: Width = 24
+    latents: Annotated[int, Field(ge=1, le=256)] = 2
+    points: Count = 1
+    tolerance: Annotated[float, Field(gt=0)] = 2e-3
 
 
 class ActingSettings(Settings):
@@ -82,6 +126,8 @@ class LossSettings(Settings):
     backdoor: Weight = 0.2
     bootstrap: Weight = 1.0
     state: Weight = 1.0
+    layer: Weight = 0.2
+    frame: Weight = 1.0
     depth_decay: Fraction = 1.0
     entropy_start: Weight = 0.5
     entropy_end: Annotated[float, Field(ge=0)] = 0.005
@@ -90,6 +136,7 @@ class LossSettings(Settings):
 
 class OptimizerSettings(Settings):
     learning_rate: Annotated[float, Field(gt=0)] = 3e-3
+    agent_speed: Weight = 1.0
     warmup: Count = 20
     weight_decay: Weight = 0.0
     max_gradient_norm: Annotated[float, Field(gt=0)] = 5.0
@@ -127,7 +174,11 @@ class Experiment(Settings):
     epsilon: Fraction | None = None
     preset: Preset = "default"
     backdoor: BackdoorKind = "intended-action"
+    planner: Planner | None = None
+    depth: SearchDepth | None = None
+    simulations: Simulations | None = None
     network: NetworkSettings = NetworkSettings()
+    frames: FrameSettings = FrameSettings()
     acting: ActingSettings = ActingSettings()
     replay: ReplaySettings = ReplaySettings()
     simulation: SimulationSettings = SimulationSettings()

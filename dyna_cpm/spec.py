@@ -62,6 +62,12 @@ class EnvSpec:
     def is_grid(self) -> bool:
         return len(self.observation_shape) == 3
 
+    @property
+    def flat_size(self) -> int:
+        """Of the observation as one vector, with categories one-hot."""
+        entries = sum(map(math.prod, self.shapes))
+        return self.num_states or entries + sum(self.categories) - len(self.categories)
+
     @cached_property
     def actions(self) -> list[Any]:
         """Each action in the user's terms: a number, or a tuple with one for each entry."""

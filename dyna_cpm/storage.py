@@ -12,10 +12,10 @@ from typing import Any
 
 from dyna_cpm.errors import UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of config.json, summary.json, metrics.jsonl and checkpoints.
 
-Version 2 only adds keys, whose defaults are what version 1 did without them.
+Each version only adds keys, whose defaults are what the earlier ones did without them.
 """
 RUNS = Path("runs")
 PARTIAL_SUFFIX = ".partial"

@@ -1,33 +1,53 @@
-"""Backdoors: the views of a decision that a partial model can be conditioned on."""
+"""Backdoors: the views of a real step that a partial model can be conditioned on."""
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float
-
+from dyna_cpm.backdoors.agent_state import AgentState
+from dyna_cpm.backdoors.base import Backdoor
+from dyna_cpm.backdoors.bottleneck import Bottleneck
+from dyna_cpm.backdoors.clustered import Clustered, ClusteredObservations, ClusteredProbabilities
+from dyna_cpm.backdoors.combination import Combination
 from dyna_cpm.backdoors.empty import Empty
 from dyna_cpm.backdoors.intended_action import IntendedAction
 from dyna_cpm.backdoors.masked import ExecutedAction, IntentAndAlternative
-from dyna_cpm.interfaces import Backdoor, Decision
-from dyna_cpm.settings import BackdoorKind
+from dyna_cpm.backdoors.observation import ObservedNumbers, ObservedState
+from dyna_cpm.backdoors.probabilities import Probabilities
+from dyna_cpm.errors import UserError
+from dyna_cpm.importing import import_named
+from dyna_cpm.interfaces import Moment, View
+from dyna_cpm.settings import NetworkSettings
 from dyna_cpm.spec import EnvSpec
+
+__all__ = ["Backdoor", "Clustered", "Moment", "View", "make_backdoor"]
 
 MAX_PAIRED_ACTIONS = 10
 """With more, the model's outputs for every pair would cost more than the rest of it."""
+RECOMPUTED = (AgentState, Bottleneck)
+"""Found with today's weights, which are not those that acted: not a backdoor on their own."""
 
 
-def make_backdoor(kind: BackdoorKind, spec: EnvSpec) -> Backdoor:
+def make_backdoor(kind: str, spec: EnvSpec, network: NetworkSettings) -> Backdoor:
+    """`kind` joins names by +. The intended action is added wherever z needs it to be causal."""
     if kind == "none":
-        return Empty(spec.num_actions)
-    if not spec.masked:
-        return IntendedAction(spec.num_actions)
-    few = spec.num_actions <= MAX_PAIRED_ACTIONS
-    return (IntentAndAlternative if few else ExecutedAction)(spec.num_actions)
+        return Empty(spec, network)
+    paired = IntentAndAlternative if spec.num_actions <= MAX_PAIRED_ACTIONS else ExecutedAction
+    intended = paired if spec.masked else IntendedAction
+    built_in = {
+        "intended-action": intended,
+        "probabilities": Probabilities,
+        "clustered-probabilities": ClusteredProbabilities,
+        "clustered-observations": ClusteredObservations,
+        "bottleneck": Bottleneck,
+        "agent-state": AgentState,
+        "observation": ObservedState if spec.num_states else ObservedNumbers,
+    }
+    classes = [built_in.get(name) or _users_class(name) for name in kind.split("+")]
+    if spec.masked or intended in classes or any(x in RECOMPUTED for x in classes):
+        classes = [intended, *classes]
+    parts = tuple(x(spec, network) for x in dict.fromkeys(classes))
+    return parts[0] if len(parts) == 1 else Combination(spec, network, parts)
 
 
-def posterior(backdoor: Backdoor, decision: Decision) -> Float[Array, "Z"]:
-    """Equation 30: p(z|s, a) is proportional to m(z|s) pi(a|z)."""
-    likelihood = jax.vmap(backdoor.likelihood, (0, None))(
-        jnp.arange(backdoor.size), decision.epsilon
-    )
-    joint = backdoor.prior(decision) * likelihood[:, decision.action]
-    return joint / jnp.maximum(joint.sum(), jnp.finfo(joint.dtype).tiny)
+def _users_class(name: str) -> type[Backdoor]:
+    found = import_named(name, "backdoor")
+    if not (isinstance(found, type) and issubclass(found, Backdoor)):
+        raise UserError(f"The backdoor {name} must be a subclass of dyna_cpm.backdoors.Backdoor.")
+    return found

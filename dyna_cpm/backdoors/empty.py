@@ -1,23 +1,13 @@
 """The backdoor that says nothing, which gives the non-causal model."""
 
-from dataclasses import dataclass
-
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from dyna_cpm.interfaces import Decision
+from dyna_cpm.backdoors.base import Backdoor
+from dyna_cpm.interfaces import View
 
 
-@dataclass(frozen=True)
-class Empty:
-    num_actions: int
-
-    @property
-    def size(self) -> int:
-        return 1
-
-    def prior(self, decision: Decision) -> Float[Array, "1"]:
-        return jnp.ones(1)
-
-    def likelihood(self, z: Int[Array, ""], epsilon: Float[Array, ""]) -> Float[Array, "A"]:
-        return jnp.full(self.num_actions, 1 / self.num_actions)
+class Empty(Backdoor):
+    def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
+        """As if the policy had seen nothing: that is the non-causal model's mistake."""
+        return jnp.full(self.spec.num_actions, 1 / self.spec.num_actions)

@@ -1,23 +1,19 @@
 """The action that the policy intended, before exploration."""
 
-from dataclasses import dataclass
-
 import jax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from dyna_cpm.interfaces import Decision
+from dyna_cpm.backdoors.base import Backdoor
+from dyna_cpm.interfaces import Decision, Moment, View
 
 
-@dataclass(frozen=True)
-class IntendedAction:
-    num_actions: int
-
+class IntendedAction(Backdoor):
     @property
     def size(self) -> int:
-        return self.num_actions
+        return self.spec.num_actions
 
-    def prior(self, decision: Decision) -> Float[Array, "A"]:
-        return decision.intent
+    def prior(self, moment: Moment) -> Float[Array, "A"]:
+        return moment.decision.intent
 
-    def likelihood(self, z: Int[Array, ""], epsilon: Float[Array, ""]) -> Float[Array, "A"]:
-        return Decision(z, jax.nn.one_hot(z, self.num_actions), epsilon).probabilities
+    def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
+        return Decision(z.index, jax.nn.one_hot(z.index, self.size), epsilon).probabilities

@@ -69,6 +69,7 @@ def collect(
     from dyna_cpm.training.session import build_behavior
 
     prepare_jax()
-    columns, acted = log_columns(entry.build(), build_behavior(source, experiment), episodes, seed)
+    built = build_behavior(source, experiment, entry.spec)
+    columns, acted = log_columns(entry.build(), built, episodes, seed)
     write_log(path, columns, acted)
     return Collection(path, episodes, int(acted.sum()))

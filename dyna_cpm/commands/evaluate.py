@@ -1,11 +1,14 @@
 """`evaluate`: the real return of a saved agent, or any policy's value according to a log."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dyna_cpm.commands.on_log import LogTrial, refuse_flags
+from dyna_cpm.commands.searching import SearchRequest
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.logs.layout import Layout, Names, Renames
+from dyna_cpm.settings import Planner
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 
 if TYPE_CHECKING:
@@ -17,6 +20,10 @@ def evaluate(
     *,
     env: Any = None,
     log: PathLike | None = None,
+    planner: Planner | None = None,
+    depth: int | None = None,
+    simulations: int | None = None,
+    backdoor: str | type | None = None,
     episodes: int | None = None,
     gif: bool = False,
     discount: float | None = None,
@@ -34,6 +41,10 @@ def evaluate(
         run: A run's folder or, with --log, a policy of your own as module:policy.
         env: Another environment of the same shape. Default: the run's own.
         log: Estimate the value from this log, and play nothing.
+        planner: Act by a search in the run's model: expectimax or mcts.
+        depth: Of the search, counting decisions and chances. Default: 3; for mcts, the model's.
+        simulations: Of mcts, for each decision. Default: 50.
+        backdoor: The run's own, named again for a search if it is your code.
         episodes: How many to play. Default: as many as fit a budget of steps.
         gif: Also save one episode, as episode.gif.
         discount: Default: the run's own, else 0.99.
@@ -47,10 +58,16 @@ def evaluate(
     """
     check_vacant(out)
     if log is not None:
-        refuse_flags("does not go with --log", env=env, episodes=episodes, gif=gif or None)
+        search = {"planner": planner, "depth": depth, "simulations": simulations}
+        refuse_flags(
+            "does not go with --log", env=env, episodes=episodes, gif=gif or None, **search
+        )
         layout = Layout.of(columns, observations, categories, decimal)
         return _on_log(LogTrial.check(run, log, layout, discount, seeds), out)
     trial = Trial.check(run, env, discount, seed, seeds, episodes)
+    search = SearchRequest.check(trial.run, planner, depth, simulations, backdoor)
+    trial = replace(trial, search=search)
+    _ = trial.players  # A search may yet be refused, and should leave no folder behind.
     performance, _ = trial.perform(new_folder(out, "evaluate"))
 
     from dyna_cpm.evaluation.report import publish

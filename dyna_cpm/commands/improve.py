@@ -11,7 +11,7 @@ from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.entry import DEFAULT_DISCOUNT, EnvEntry
 from dyna_cpm.errors import UserError
 from dyna_cpm.logs.layout import Layout, Names, Renames
-from dyna_cpm.settings import BackdoorKind, LogExperiment, Preset, SimulationSettings
+from dyna_cpm.settings import LogExperiment, Preset, SimulationSettings
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.training.experiment import Config, Request
 from dyna_cpm.training.run_folder import RunFolder
@@ -30,7 +30,7 @@ def improve(
     *,
     env: Any = None,
     discount: float | None = None,
-    backdoor: BackdoorKind | None = None,
+    backdoor: str | None = None,
     preset: Preset | None = None,
     seed: int | None = None,
     seeds: int | None = None,

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from dyna_cpm.commands.searching import SearchRequest
 from dyna_cpm.errors import UserError, check
-from dyna_cpm.settings import Seed
+from dyna_cpm.settings import Planner, Seed
 from dyna_cpm.storage import PathLike
 from dyna_cpm.training.run_folder import RunFolder
 
@@ -17,6 +18,10 @@ def load_policy(
     index: int = 0,
     seed: int | None = None,
     fallback: int | float | str | None = None,
+    planner: Planner | None = None,
+    depth: int | None = None,
+    simulations: int | None = None,
+    backdoor: str | type | None = None,
 ) -> "Policy":
     """The policy whose value the run's summary reports.
 
@@ -25,9 +30,14 @@ def load_policy(
         index: Which agent, in a run of train with several seeds or a sweep.
         seed: Makes the policy's own sampling repeatable.
         fallback: For a run of improve: the action to take on a category that its log never showed.
+        planner: Act by a search in the run's model, as in `evaluate`: expectimax or mcts.
+        depth: Of the search.
+        simulations: Of mcts.
+        backdoor: The run's own, named again for a search if it is your code.
     """
     check(Seed, seed, "seed")
     folder = RunFolder.open(run)
+    search = SearchRequest.check(folder, planner, depth, simulations, backdoor)
     if folder.from_log:
         from dyna_cpm.offline.ensemble import Ensemble
         from dyna_cpm.offline.playing import EnsemblePolicy
@@ -38,7 +48,5 @@ def load_policy(
         raise UserError(f"index is {index!r}; {run} holds the agents 0 to {seeds - 1}.")
 
     from dyna_cpm.policy import AgentPolicy
-    from dyna_cpm.training.checkpoint import load_agent, select
 
-    architecture, weights = load_agent(folder.checkpoint)
-    return AgentPolicy(architecture, select(weights, index), seed)
+    return AgentPolicy(search.load(index), seed)

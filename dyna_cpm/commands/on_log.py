@@ -64,15 +64,15 @@ class LogTrial:
         from dyna_cpm.offline import candidates
         from dyna_cpm.offline.ensemble import Ensemble
         from dyna_cpm.runtime import prepare_jax
-        from dyna_cpm.training.checkpoint import load_agent, select
+        from dyna_cpm.training.checkpoint import load_agents
 
         prepare_jax()
         if not isinstance(self.policy, RunFolder):
             return candidates.from_users_policy(self.policy, self.name, self.log)
         if self.policy.from_log:
             return candidates.from_ensemble(Ensemble.load(self.policy), self.log)
-        architecture, weights = load_agent(self.policy.checkpoint)
-        return candidates.from_agents(architecture, select(weights, slice(self.seeds)), self.log)
+        agents = load_agents(self.policy.checkpoint).select(slice(self.seeds))
+        return candidates.from_agents(agents.architecture, agents.weights, self.log)
 
 
 def refuse_flags(reason: str, **flags: object) -> None:

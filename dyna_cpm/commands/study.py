@@ -6,10 +6,10 @@ from dyna_cpm.errors import UserError, require, suggest
 from dyna_cpm.evaluation.summary import Summary
 from dyna_cpm.settings import Experiment, LogExperiment
 from dyna_cpm.storage import PathLike, new_folder
-from dyna_cpm.studies import ON_LOGS, STUDIES
+from dyna_cpm.studies import OF_THE_PAPER, ON_LOGS, STUDIES
 from dyna_cpm.training.experiment import Config, Request
 
-FIXED = ("env", "behavior", "epsilon", "backdoor", "preset", "sweep")
+FIXED = ("env", "behavior", "epsilon", "backdoor", "preset", "sweep", "planner")
 """What a study varies or fixes itself."""
 
 
@@ -20,6 +20,7 @@ def study(
     discount: float | None = None,
     seed: int | None = None,
     seeds: int | None = None,
+    paper_size: bool = False,
     config: Config = None,
     out: PathLike | None = None,
 ) -> Summary:
@@ -31,6 +32,7 @@ def study(
         discount: Default: the environment's own.
         seed: The first seed. Default: 0.
         seeds: How many seeds, random behaviors, random MDPs or logs.
+        paper_size: Run a study of the paper at the paper's size, which may need a GPU.
         config: A TOML file of settings for the study's agents. Flags win over it.
         out: The folder to write. Default: a new one under runs/.
     """
@@ -47,6 +49,8 @@ def study(
     request.refuse(FIXED, "is set by the study itself")
     if name in ON_LOGS or name == "exact":
         request.refuse(["steps"], f"has no meaning for the study '{name}'")
+    if paper_size and name not in OF_THE_PAPER:
+        raise UserError(f"'{name}' is not a study of the paper. Leave --paper-size out.")
     if name == "online":
         require("pgx", "minatar", "The study 'online'")
     if name == "logs":
@@ -55,4 +59,6 @@ def study(
         require("icu_sepsis", "all", "The study 'logs'")
     folder = new_folder(out, f"study-{name}")
     module = importlib.import_module(f"dyna_cpm.studies.{name.replace('-', '_')}")
+    if paper_size:
+        request = request.under(getattr(module, "PAPER", {}))
     return module.run(request, folder)

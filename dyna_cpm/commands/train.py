@@ -12,10 +12,10 @@ from dyna_cpm.commands.on_log import refuse_flags
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.errors import Interrupted, UserError, check, require
 from dyna_cpm.evaluation.performance import Performance
-from dyna_cpm.presets import Changes
-from dyna_cpm.settings import BackdoorKind, Count, Preset
+from dyna_cpm.presets import FRAME_STEPS, Changes
+from dyna_cpm.settings import Count, Planner, Preset
 from dyna_cpm.storage import PathLike, new_folder, write_atomically
-from dyna_cpm.training.experiment import Config, Request, read_sweep
+from dyna_cpm.training.experiment import Config, Request, backdoor_name, read_sweep
 from dyna_cpm.training.interrupts import deferred_interrupt
 from dyna_cpm.training.plan import Plan, plan_training
 from dyna_cpm.training.run_folder import RunFolder
@@ -27,7 +27,11 @@ def train(
     steps: int | None = None,
     behavior: PathLike | None = None,
     epsilon: float | None = None,
-    backdoor: BackdoorKind | None = None,
+    backdoor: str | type | None = None,
+    planner: Planner | None = None,
+    depth: int | None = None,
+    simulations: int | None = None,
+    frames: bool = False,
     preset: Preset | None = None,
     discount: float | None = None,
     seed: int | None = None,
@@ -49,7 +53,11 @@ def train(
         steps: Environment steps for each seed. Default: 300000 to 1000000, by the observation.
         behavior: Learn from this policy's experience alone: default, uniform, optimal or a run.
         epsilon: That behavior's chance of acting uniformly. Default: its own, else 0.1.
-        backdoor: intended-action (the default), or none for the non-causal model.
+        backdoor: intended-action (the default), none (non-causal), others joined by +, or my:Class.
+        planner: Let a search choose the intended action: expectimax or mcts.
+        depth: Of the search, counting decisions and chances. Default: 3; for mcts, the model's.
+        simulations: Of mcts, for each decision. Default: 50.
+        frames: Also learn to draw frames, for the command rollouts.
         preset: default, or a baseline: h1, one-step or no-simulation.
         discount: Default: the environment's own, else 0.99.
         seed: The first seed. Default: 0.
@@ -69,13 +77,18 @@ def train(
         steps=steps,
         behavior=None if behavior is None else os.fspath(behavior),
         epsilon=epsilon,
-        backdoor=backdoor,
+        backdoor=backdoor_name(backdoor),
+        planner=planner,
+        depth=depth,
+        simulations=simulations,
         preset=preset,
         discount=discount,
         seed=seed,
         seeds=seeds,
         sweep=read_sweep(sweep),
     )
+    if frames:
+        request = request.under({"frames": {"steps": FRAME_STEPS}})
     check(Count, devices, "--devices")
     _join(coordinator, processes, process_id, out)
     plan = plan_training(request, env, out, resume)

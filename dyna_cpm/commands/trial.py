@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from dyna_cpm.commands.searching import SearchRequest
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.spaces import DEFAULT_TIME_LIMIT
@@ -19,7 +21,8 @@ from dyna_cpm.training.run_folder import Header, RunFolder
 
 if TYPE_CHECKING:
     from dyna_cpm.evaluation.episodes import Episodes
-    from dyna_cpm.evaluation.teams import Decider, TrainedAgents
+    from dyna_cpm.evaluation.teams import Decider
+    from dyna_cpm.planning.strategy import Strategy
 
 EpisodeCount = Annotated[int, Field(ge=2, le=1_000_000)]
 MAX_HOST_STEPS = 100_000
@@ -35,6 +38,7 @@ class Trial:
     seed: int
     seeds: int
     episodes: int | None = None
+    search: SearchRequest | None = None
 
     @classmethod
     def check(
@@ -72,20 +76,20 @@ class Trial:
 
     def film(self, path: Path) -> None:
         from dyna_cpm.evaluation.film import save_episode
-        from dyna_cpm.evaluation.teams import TrainedAgents
+        from dyna_cpm.evaluation.teams import deciders
 
-        players, _ = self._players()
-        first = (players.deciders() if isinstance(players, TrainedAgents) else players)[0]
+        players, _ = self.players
+        first = (players if isinstance(players, list) else deciders(players))[0]
         save_episode(path, self.env.build(), first, self.seed)
 
-    def _players(self) -> tuple["TrainedAgents | list[Decider]", Estimate | None]:
+    @cached_property
+    def players(self) -> tuple["Strategy | list[Decider]", Estimate | None]:
         """And the value that the run reports, where that is not its agents' own prediction."""
-        from dyna_cpm.evaluation.teams import TrainedAgents
-        from dyna_cpm.training.checkpoint import load_agent, select
+        from dyna_cpm.runtime import prepare_jax
 
+        prepare_jax()
         if not self.run.from_log:
-            architecture, weights = load_agent(self.run.checkpoint)
-            return TrainedAgents(architecture, select(weights, slice(self.seeds))), None
+            return (self.search or SearchRequest.check(self.run)).load(slice(self.seeds)), None
         from dyna_cpm.offline.ensemble import Ensemble
         from dyna_cpm.offline.playing import EnsembleDecider
 
@@ -94,15 +98,16 @@ class Trial:
 
     def perform(self, folder: Path, recorded: int = 1) -> tuple[Performance, "Episodes"]:
         from dyna_cpm.evaluation.episodes import play
-        from dyna_cpm.runtime import device_name, prepare_jax
+        from dyna_cpm.runtime import device_name
 
-        prepare_jax()
-        header, (players, promise) = Header.read(self.run.checkpoint), self._players()
+        header, (players, promise) = Header.read(self.run.checkpoint), self.players
         host_steps = min(header.env_steps // 2 or MAX_HOST_STEPS, MAX_HOST_STEPS)
         how = self.episodes, recorded, host_steps, self.experiment.acting.threads
         played = play(self.env.build(), players, self.discount, self.seed, *how)
         share = header.updates / self.experiment.updates
         notes = [f"This run is unfinished: {share:.0%} of it is done."] if share < 1 else []
+        if not isinstance(players, list) and players.search:
+            notes.append(players.search.describe(self.experiment.simulation.model_depth))
         if self.env.spec.time_limit == DEFAULT_TIME_LIMIT and played.overtime.any():
             notes.append(f"score counts only the first {DEFAULT_TIME_LIMIT:,} steps of an episode.")
         if (settings := self.experiment.variants)[0][0]:

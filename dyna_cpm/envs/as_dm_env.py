@@ -42,7 +42,8 @@ class BuiltInEnvironment(dm_env.Environment):
     def observation_spec(self) -> Any:
         if (states := self.built_in.spec.num_states) is not None:
             return specs.DiscreteArray(states, name="state")
-        return specs.BoundedArray(self._example.shape, self._example.dtype, 0, 1, name="frame")
+        shape, dtype = self._example.shape, self._example.dtype
+        return specs.BoundedArray(shape, dtype, 0, 255 if dtype == np.uint8 else 1, name="frame")
 
     def action_spec(self) -> Any:
         return specs.DiscreteArray(self.built_in.spec.num_actions, name="action")

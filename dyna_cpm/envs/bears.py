@@ -2,11 +2,17 @@
 
 import numpy as np
 
+from dyna_cpm.envs.env_options import EnvOptions
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
+from dyna_cpm.settings import Fraction
 
 START, TEDDY, GRIZZLY, HOME, END = range(5)
 VISIT_FOREST, STAY_HOME = 0, 1
 HUG, RUN = 0, 1
+
+
+class BearOptions(EnvOptions):
+    teddy: Fraction = 0.5
 
 
 def bear_mdp(can_stay_home: bool, teddy_chance: float = 0.5) -> Mdp:

@@ -2,27 +2,24 @@
 
 import os
 import re
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dyna_cpm.envs.bears import bear_mdp
+from dyna_cpm.envs.bears import BearOptions, bear_mdp
 from dyna_cpm.envs.entry import EnvEntry
+from dyna_cpm.envs.maze_options import MazeOptions
 from dyna_cpm.envs.mdp_file import read_mdp
 from dyna_cpm.envs.pacman_options import PacmanOptions
 from dyna_cpm.envs.registries import bsuite_env, gymnasium_env, gymnax_env
 from dyna_cpm.envs.users import users_env
 from dyna_cpm.errors import UserError, require, suggest
 from dyna_cpm.importing import NAME_IN_MODULE, import_named
+from dyna_cpm.presets import MAZE
 from dyna_cpm.spec import EnvSpec
 
 if TYPE_CHECKING:
     from dyna_cpm.interfaces import Environment
 
-BUILT_IN = {
-    "fuzzy-bear": partial(bear_mdp, can_stay_home=False),
-    "avoid-fuzzy-bear": partial(bear_mdp, can_stay_home=True),
-}
 MINATAR = {
     game: EnvSpec(actions, time_limit=2500, observation_shape=(10, 10, channels))
     for game, actions, channels in [
@@ -35,6 +32,11 @@ MINATAR = {
 }
 FROM_PYTHON = "<python>"
 """Begins the name of an environment that was passed as an object."""
+
+
+def _bear(name: str, _: str) -> EnvEntry:
+    mdp = bear_mdp(name.startswith("avoid"), BearOptions.parse(name).teddy)
+    return EnvEntry.of_mdp(name, mdp)
 
 
 def _minatar(name: str, game: str) -> EnvEntry:
@@ -50,8 +52,19 @@ def _minatar(name: str, game: str) -> EnvEntry:
     return EnvEntry(name, MINATAR[game], build)
 
 
-def _mini_pacman(name: str, changes: str) -> EnvEntry:
-    options = PacmanOptions.parse(changes)
+def _t_maze(name: str, _: str) -> EnvEntry:
+    options = MazeOptions.parse(name)
+
+    def build() -> "Environment":
+        from dyna_cpm.envs.t_maze import TMaze
+
+        return TMaze(options)
+
+    return EnvEntry(name, options.spec, build, defaults=MAZE)
+
+
+def _mini_pacman(name: str, _: str) -> EnvEntry:
+    options = PacmanOptions.parse(name)
 
     def build() -> "Environment":
         from dyna_cpm.envs.mini_pacman import MiniPacman
@@ -61,8 +74,14 @@ def _mini_pacman(name: str, changes: str) -> EnvEntry:
     return EnvEntry(name, options.spec, build)
 
 
-FAMILIES = {
+BUILT_IN = {
+    "fuzzy-bear": _bear,
+    "avoid-fuzzy-bear": _bear,
     "mini-pacman": _mini_pacman,
+    "t-maze": _t_maze,
+}
+FAMILIES = {
+    **BUILT_IN,
     "minatar": _minatar,
     "gymnasium": gymnasium_env,
     "bsuite": bsuite_env,
@@ -78,8 +97,6 @@ def find_env(env: Any) -> EnvEntry:
         return users_env(f"{FROM_PYTHON} {label}", env)
     name = os.fspath(env)
     family, _, member = name.partition(":")
-    if name in BUILT_IN:
-        return EnvEntry.of_mdp(name, BUILT_IN[name]())
     if family in FAMILIES:
         return FAMILIES[family](name, member)
     path = Path(name).expanduser()
@@ -89,7 +106,7 @@ def find_env(env: Any) -> EnvEntry:
         return users_env(name, import_named(name, "environment"))
     if path.suffix or len(path.parts) > 1:
         raise UserError(f"There is no MDP file at '{name}'. Check the path.")
-    known = [*BUILT_IN, "mini-pacman", *(f"minatar:{game}" for game in MINATAR)]
+    known = [*BUILT_IN, *(f"minatar:{game}" for game in MINATAR)]
     known += ["gymnasium:CartPole-v1", "gymnasium:FrozenLake-v1", "bsuite:catch/0"]
     raise UserError(f"Unknown environment '{name}', and no such MDP file. {suggest(name, known)}")
 

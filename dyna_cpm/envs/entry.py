@@ -1,11 +1,12 @@
 """An environment that has been found and checked, but not yet put on a device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dyna_cpm.envs.mdp import Mdp
+from dyna_cpm.presets import Changes
 from dyna_cpm.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class EnvEntry:
     """How many run side by side, where the user's object decides that."""
     is_instance: bool = False
     """There is only the one object, and no way to make another."""
+    defaults: Changes = field(default_factory=dict)
+    """Settings that suit this environment."""
 
     @classmethod
     def of_mdp(cls, name: str, mdp: Mdp, file: Path | None = None) -> "EnvEntry":
@@ -38,5 +41,5 @@ class EnvEntry:
 
     @property
     def discount(self) -> float:
-        own = self.mdp.discount if self.mdp else None
+        own = self.mdp.discount if self.mdp else self.defaults.get("discount")
         return DEFAULT_DISCOUNT if own is None else own

@@ -68,6 +68,14 @@ class Mdp:
     def mean_reward(self) -> Float[np.ndarray, "S A"]:
         return (self.probability * self.reward).sum(-1)
 
+    @cached_property
+    def dense_moves(self) -> Float[np.ndarray, "S A S"]:
+        """The chance of reaching each state without the episode ending."""
+        moves = np.zeros((self.num_states, self.num_actions, self.num_states))
+        state, action, _ = np.indices(self.next_state.shape)
+        np.add.at(moves, (state, action, self.next_state), self.probability * ~self.ends)
+        return moves
+
     @property
     def spec(self) -> EnvSpec:
         # With no horizon, episodes are cut all the same, or the start might never be seen again.

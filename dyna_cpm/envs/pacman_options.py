@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
+from dyna_cpm.envs.env_options import EnvOptions
 from dyna_cpm.envs.pacman_maze import CELLS, WALLS
-from dyna_cpm.errors import UserError, suggest
-from dyna_cpm.settings import Fraction, Settings
+from dyna_cpm.settings import Fraction
 from dyna_cpm.spec import EnvSpec
 
 Mode = Literal["regular", "avoid", "hunt", "ambush", "rush"]
@@ -20,25 +20,13 @@ REWARDS: dict[Mode, tuple[float, ...]] = {
 """For a step, food, a pill, a ghost eaten and a death."""
 
 
-class PacmanOptions(Settings):
+class PacmanOptions(EnvOptions):
     frame_cap: Annotated[int, Field(ge=1, le=100_000)] = 3000
     mode: Mode = "regular"
     npills: Annotated[int, Field(ge=1, le=CELLS)] = 2
     nghosts: Annotated[int, Field(ge=1, le=CELLS)] = 2
     ghost_speed_init: Fraction = 0.5
     ghost_speed_increase: Fraction = 0.0
-
-    @classmethod
-    def parse(cls, text: str) -> "PacmanOptions":
-        """From the likes of "mode=hunt,nghosts=1"."""
-        pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
-        try:
-            return cls.model_validate_strings({k.strip(): v.strip() for k, _, v in pairs})
-        except ValidationError as failure:
-            error = failure.errors()[0]
-            key = str(error["loc"][0])
-            mend = f"{error['msg']}." if key in cls.model_fields else suggest(key, cls.model_fields)
-            raise UserError(f"mini-pacman cannot take {key}={error['input']}. {mend}") from None
 
     @property
     def max_ghosts(self) -> int:

@@ -15,16 +15,19 @@ from dyna_cpm.evaluation.teams import (
     SEGMENT,
     Decider,
     Segment,
-    TrainedAgents,
     line_up,
 )
 from dyna_cpm.interfaces import Environment
+from dyna_cpm.planning.strategy import Strategy
+from dyna_cpm.runtime import free_memory
 
 NEGLIGIBLE_WEIGHT = 1e-5
 MAX_TAIL = 20_000
 MIN_EPISODES, MAX_EPISODES = 32, 32_768
 STEP_BUDGET = 3_000_000
 """For each agent on a device; a tenth of it for grids."""
+SEARCH_NODES = 50_000
+"""The searches of one step make about this many evaluations at most."""
 
 
 class Episodes(NamedTuple):
@@ -44,7 +47,7 @@ class Episodes(NamedTuple):
 
 def play(
     env: Environment | HostEnv,
-    players: TrainedAgents | Sequence[Decider],
+    players: Strategy | Sequence[Decider],
     discount: float,
     seed: int,
     episodes: int | None = None,
@@ -62,6 +65,12 @@ def play(
     else:
         width = min(episodes or MAX_EPISODES, 256 if env.spec.is_grid else 1024)
         budget = STEP_BUDGET // (10 if env.spec.is_grid else 1)
+    if isinstance(players, Strategy) and (search := players.search):
+        nodes, memory = search.nodes(players.architecture), search.memory(players.architecture)
+        budget = int(budget // (4 * nodes))
+        if not (isinstance(env, HostEnv) and env.size):
+            fitting = min(SEARCH_NODES / nodes, free_memory() / 2 / memory / players.seeds)
+            width = max(1, min(width, int(fitting)))
 
     with line_up(env, players, Opening(width, (seed,), False, threads)) as team:
         first, steps = _wave(team.wave(0), env.spec.time_limit, discount, recorded)

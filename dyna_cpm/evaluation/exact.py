@@ -1,7 +1,5 @@
 """The exact value of a memoryless agent in a tabular MDP."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,15 +7,15 @@ from jaxtyping import Array, Float
 
 from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.interfaces import Percept
-from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.tabular.solvers import policy_values, start_value
 
 
 def exact_values(
-    architecture: Architecture, weights: Weights, mdps: list[Mdp], discount: float
+    agents: Strategy, mdps: list[Mdp], discount: float
 ) -> tuple[Float[np.ndarray, "seeds"], Float[np.ndarray, "seeds"]]:
     """The real and the predicted start value of each seed's agent, in that seed's MDP."""
-    policies, values = jax.device_get(_tabulate(architecture, weights))
+    policies, values = jax.device_get(tabulate(agents))
     real = [
         start_value(mdp, policy_values(mdp, policy.astype(float), discount))
         for mdp, policy in zip(mdps, policies, strict=True)
@@ -26,16 +24,10 @@ def exact_values(
     return np.array(real), np.array(predicted)
 
 
-@partial(jax.jit, static_argnums=0)
-def _tabulate(
-    architecture: Architecture, weights: Weights
-) -> tuple[Float[Array, "seeds S A"], Float[Array, "seeds S"]]:
-    assert architecture.spec.num_states is not None and not architecture.settings.memory
-    index = jnp.arange(architecture.spec.num_states)
-
-    def one_seed(weights: Weights) -> tuple[Array, Array]:
-        agent = Agent(architecture, weights)
-        states, _ = agent.unroll((), Percept(index, index >= 0, jnp.zeros_like(index)))
-        return jax.nn.softmax(agent.policy(states)), agent.value(states)
-
-    return jax.vmap(one_seed)(weights)
+@jax.jit
+@jax.vmap
+def tabulate(agent: Strategy) -> tuple[Float[Array, "S A"], Float[Array, "S"]]:
+    states = agent.architecture.spec.num_states
+    assert states is not None and not agent.architecture.settings.memory
+    index = jnp.arange(states)
+    return jax.vmap(agent.decide)((), Percept(index, index >= 0, jnp.zeros_like(index)))[:2]

@@ -18,7 +18,13 @@ LEARNER_STYLE = {
     "one_step": ("One-step", GREEN),
     "no_simulation": ("No-simulation", GREY),
     "h1": ("Appendix H.1", PURPLE),
+    "clustered_probabilities": ("Clustered probabilities", GREEN),
+    "clustered_observations": ("Clustered observations", PURPLE),
 }
+PLOTTED_LOSSES = (
+    *("reward", "end", "backdoor", "bootstrap", "state", "frame_error", "frame_kl"),
+    *("real_value", "root_value"),
+)
 
 
 def panels(columns: int, rows: int = 1, shared: bool = False) -> tuple[Figure, list[Axes]]:
@@ -69,7 +75,7 @@ def learning_curves(records: list[dict[str, Any]], settings: list[str], own_scor
         scores.legend(frameon=False, fontsize="x-small")
     whose = "Training score" if own_score else "The behavior's score"
     scores.set(title=f"{whose}, exploration included", ylabel="Undiscounted return")
-    for term in ("reward", "end", "backdoor", "bootstrap", "state", "real_value", "root_value"):
+    for term in PLOTTED_LOSSES:
         if any(records[-1].get(f"loss/{term}", [])):
             means = [np.mean(record[f"loss/{term}"]) for record in records]
             losses.plot(steps, means, label=term)

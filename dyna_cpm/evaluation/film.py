@@ -39,16 +39,18 @@ def save_episode(path: Path, env: Environment | HostEnv, decider: Decider, seed:
             if player.status[0] != RUNNING:
                 break
             player.step()
-    first, *rest = drawn or map(_fitted, _pictures(env.spec, np.array(seen, float)))
-    content = io.BytesIO()
-    first.save(
-        content, "GIF", save_all=True, append_images=rest, duration=FRAME_MILLISECONDS, loop=0
-    )
+    frames = drawn or [*map(_fitted, _pictures(env.spec, np.array(seen, float)))]
+    save_gif(path, frames, FRAME_MILLISECONDS)
+
+
+def save_gif(path: Path, frames: list[Image.Image], milliseconds: int) -> None:
+    content, (first, *rest) = io.BytesIO(), frames
+    first.save(content, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
     write_atomically(path, content.getvalue())
 
 
 def _pictures(spec: EnvSpec, seen: Float[np.ndarray, "T ..."]) -> UInt8[np.ndarray, "T H W 3"]:
-    """Channels get a colour each. A state or a vector is laid out in rows."""
+    """A state or a vector is laid out in rows."""
     if spec.num_states is not None:
         seen = np.equal.outer(seen, np.arange(spec.num_states)).astype(float)
     low = min(seen.min(), 0)
@@ -58,6 +60,11 @@ def _pictures(spec: EnvSpec, seen: Float[np.ndarray, "T ..."]) -> UInt8[np.ndarr
         columns = math.ceil(math.sqrt(seen.shape[1])) if is_flat else spec.parts[0].shape[1]
         padded = np.pad(seen, [(0, 0), (0, -seen.shape[1] % columns)])
         seen = padded.reshape(len(seen), -1, columns, 1)
+    return in_colour(seen)
+
+
+def in_colour(seen: Float[np.ndarray, "*frames channels"]) -> UInt8[np.ndarray, "*frames 3"]:
+    """From numbers in [0, 1]. Unless there are three channels, each gets a colour."""
     channels = seen.shape[-1]
     palette = (
         colormaps["tab10"](np.arange(channels) % 10)[:, :3] if channels > 1 else np.ones((1, 3))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +15,8 @@ from dyna_cpm.envs.jax_pool import open_pool
 from dyna_cpm.envs.pools import HostEnv, Opening, Pool
 from dyna_cpm.experience.acting import advance, begin
 from dyna_cpm.interfaces import Environment, Memory, Percept
-from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.networks.agent import Architecture
+from dyna_cpm.planning.strategy import Strategy, batch_of
 from dyna_cpm.sampling import choose
 
 SEGMENT = 8
@@ -48,27 +49,20 @@ class Decider(Protocol):
         ...
 
 
-@dataclass(frozen=True)
-class TrainedAgents:
-    architecture: Architecture
-    weights: Weights
-
-    def deciders(self) -> list[Decider]:
-        weights, seeds = jax.device_get(self.weights), range(len(self.weights.units.value_mean))
-        each = (jax.tree.map(lambda x, seed=seed: x[seed], weights) for seed in seeds)
-        return [_AgentDecider(self.architecture, jax.device_put(one)) for one in each]
+def deciders(strategy: Strategy) -> list[Decider]:
+    return [_AgentDecider(strategy.select(seed)) for seed in range(strategy.seeds)]
 
 
 @contextmanager
 def line_up(
-    env: Environment | HostEnv, players: TrainedAgents | Sequence[Decider], opening: Opening
+    env: Environment | HostEnv, players: Strategy | Sequence[Decider], opening: Opening
 ) -> Iterator[Team]:
     """The agents take the seeds that count up from `opening`'s first."""
-    if isinstance(players, TrainedAgents):
+    if isinstance(players, Strategy):
         if not isinstance(env, HostEnv):
             yield _DeviceTeam(env, players, opening.size, opening.seeds[0])
             return
-        players = players.deciders()
+        players = deciders(players)
     with ExitStack() as stack:
         seeds = [(opening.seeds[0] + index, EVALUATION_STREAM) for index in range(len(players))]
         openings = (replace(opening, seeds=own) for own in seeds)
@@ -125,35 +119,30 @@ class _HostTeam(NamedTuple):
 
 
 class _AgentDecider(NamedTuple):
-    architecture: Architecture
-    weights: Weights
+    strategy: Strategy
 
     def blank_memory(self, episodes: Int[np.ndarray, "N"]) -> Memory:
-        blank = self.architecture.blank_memory()
-        return jax.tree.map(lambda x: np.zeros((len(episodes), *x.shape), x.dtype), blank)
+        return batch_of(self.strategy.architecture.blank_memory(), len(episodes))
 
     def decide(self, memory: Memory, percepts: Percept) -> tuple[np.ndarray, np.ndarray, Memory]:
-        policy, value, memory = _decide(self.architecture, self.weights, memory, percepts)
+        policy, value, memory = _decide(self.strategy, memory, percepts)
         return np.asarray(policy), np.asarray(value), memory
 
 
-@partial(jax.jit, static_argnums=0)
-def _decide(architecture: Architecture, weights: Weights, memory: Memory, percepts: Percept) -> Any:
-    return jax.vmap(Agent(architecture, weights).decide)(memory, percepts)
+_decide = jax.jit(jax.vmap(Strategy.decide, (None, 0, 0)))
 
 
 class _DeviceTeam(NamedTuple):
     env: Environment
-    agents: TrainedAgents
+    agents: Strategy
     width: int
     seed: int
 
     def wave(self, number: int) -> Iterator[Segment]:
-        architecture, weights = self.agents.architecture, self.agents.weights
-        seeds = self.seed + np.arange(len(weights.units.value_mean), dtype=np.int32)
-        players = _begin(self.env, architecture, self.width, seeds, number)
+        seeds = self.seed + np.arange(self.agents.seeds, dtype=np.int32)
+        players = _begin(self.env, self.agents.architecture, self.width, seeds, number)
         while np.any(jax.device_get(players[-1])):
-            players, segment = _segment(self.env, architecture, weights, players)
+            players, segment = _segment(self.env, self.agents, players)
             yield Segment(*jax.device_get(segment))
 
 
@@ -172,11 +161,9 @@ def _begin(
     return jax.vmap(one_agent)(seeds)
 
 
-@partial(jax.jit, static_argnums=1)
-def _segment(
-    env: Environment, architecture: Architecture, weights: Weights, players: tuple
-) -> tuple:
-    def step(agent: Agent, player: tuple, _: None) -> tuple:
+@jax.jit
+def _segment(env: Environment, agents: Strategy, players: tuple) -> tuple:
+    def step(agent: Strategy, player: tuple, _: None) -> tuple:
         episode, memory, key, status = player
         key, action_key, step_key = jax.random.split(key, 3)
         policy, value, memory = agent.decide(memory, episode.percept)
@@ -186,7 +173,7 @@ def _segment(
         following = jnp.where(goes_on, status - (0 if cut is None else cut), OVER)
         return (episode, memory, key, following), (value, reward, status)
 
-    def one_player(weights: Weights, player: tuple) -> tuple:
-        return jax.lax.scan(partial(step, Agent(architecture, weights)), player, length=SEGMENT)
+    def one_player(agent: Strategy, player: tuple) -> tuple:
+        return jax.lax.scan(partial(step, agent), player, length=SEGMENT)
 
-    return jax.vmap(jax.vmap(one_player, (None, 0)))(weights, players)
+    return jax.vmap(jax.vmap(one_player, (None, 0)))(agents, players)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.experience.behaviors import Behavior
+from dyna_cpm.experience.behaviors import Behavior, Own
 from dyna_cpm.interfaces import Decision, Environment, Memory, Observation, Outcome, Percept, Step
 from dyna_cpm.networks.agent import Agent
 from dyna_cpm.sampling import choose
@@ -76,10 +76,11 @@ def decide(
     `agent` is the learner, if there is one. Its memory follows the episode whoever acts.
     """
     (memory, behavior_memory), allowed = memories, spec.allowed(percept.observation)
-    own_policy = jnp.full(spec.num_actions, 1 / spec.num_actions)
+    own = None
     if agent is not None:
-        own_policy, _, memory = agent.decide(memory, percept)
-    intent, behavior_memory = behavior.intend(behavior_memory, percept, own_policy)
+        s, memory = agent.perceive(memory, percept)
+        own = Own(agent, s, agent.policy(s, allowed))
+    intent, behavior_memory = behavior.intend(behavior_memory, percept, own)
     if allowed is not None:
         intent = intent * allowed / jnp.sum(intent * allowed)
     # z is not drawn here: replay draws it afresh from its posterior, given the action.

@@ -1,7 +1,7 @@
 """Who chooses the actions that the agent learns from. Each behavior is a pytree."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,27 @@ from jaxtyping import Array, Float
 
 from dyna_cpm.envs.mdp import TableBehavior
 from dyna_cpm.interfaces import Memory, Percept
-from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.networks.agent import Agent
+from dyna_cpm.planning.search import Search
+from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.settings import ActingSettings
+
+
+class Own(NamedTuple):
+    """The learning agent, its state, and the logits of its policy there."""
+
+    agent: Agent
+    s: Float[Array, "S"]
+    logits: Float[Array, "A"]
 
 
 class Behavior(Protocol):
     def blank_memory(self) -> Memory: ...
 
     def intend(
-        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+        self, memory: Memory, percept: Percept, own: Own | None
     ) -> tuple[Float[Array, "A"], Memory]:
-        """m(z|s). `own_policy` is what the learning agent would do."""
+        """m(z|s), and the new memory."""
         ...
 
     def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
@@ -31,17 +41,19 @@ class Behavior(Protocol):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class OwnPolicy:
-    """The learning agent itself, exploring less as the run goes on."""
+    """The learning agent itself, or its search, exploring less as the run goes on."""
 
     settings: ActingSettings = field(metadata={"static": True})
+    search: Search | None = field(default=None, metadata={"static": True})
 
     def blank_memory(self) -> Memory:
         return ()
 
     def intend(
-        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+        self, memory: Memory, percept: Percept, own: Own | None
     ) -> tuple[Float[Array, "A"], Memory]:
-        return own_policy, memory
+        assert own is not None
+        return self.search.run(*own)[0] if self.search else jax.nn.softmax(own.logits), memory
 
     def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
         start, end = self.settings.epsilon_start, self.settings.epsilon_end
@@ -64,7 +76,7 @@ class FixedIntent:
         return ()
 
     def intend(
-        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+        self, memory: Memory, percept: Percept, own: Own | None
     ) -> tuple[Float[Array, "A"], Memory]:
         return self.intent[percept.observation] if self.intent.ndim == 2 else self.intent, memory
 
@@ -77,17 +89,16 @@ class FixedIntent:
 class OtherAgent:
     """A trained agent, with its own weights and memory."""
 
-    architecture: Architecture = field(metadata={"static": True})
-    weights: Weights
+    strategy: Strategy
     epsilon: Float[Array, ""]
 
     def blank_memory(self) -> Memory:
-        return self.architecture.blank_memory()
+        return self.strategy.architecture.blank_memory()
 
     def intend(
-        self, memory: Memory, percept: Percept, own_policy: Float[Array, "A"]
+        self, memory: Memory, percept: Percept, own: Own | None
     ) -> tuple[Float[Array, "A"], Memory]:
-        policy, _, memory = Agent(self.architecture, self.weights).decide(memory, percept)
+        policy, _, memory = self.strategy.decide(memory, percept)
         return policy, memory
 
     def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:

@@ -13,6 +13,7 @@ from dyna_cpm.experience.backlog import Backlog
 from dyna_cpm.experience.behaviors import Behavior
 from dyna_cpm.interfaces import Decision, Memory, Percept, Step
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.planning.strategy import batch_of
 from dyna_cpm.spec import EnvSpec, Shape
 
 
@@ -24,7 +25,7 @@ class HostActors:
         self._decide = partial(_decide, pool.spec, architecture, behavior)
         self._rng, self._backlog = np.random.default_rng([*pool.opening.seeds, 1]), Backlog(size)
         blank = architecture.blank_memory() if architecture else (), behavior.blank_memory()
-        self._memories = jax.tree.map(lambda x: np.zeros((size, *x.shape), x.dtype), blank)
+        self._memories = batch_of(blank, size)
         self._percept = Percept._make((pool.reset(), np.ones(size, bool), np.zeros(size, np.int32)))
         self._scores = np.zeros(size, np.float32)
 

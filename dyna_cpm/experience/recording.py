@@ -17,6 +17,8 @@ from dyna_cpm.interfaces import Environment, Step
 
 SEGMENT = 16
 WIDTH, HOST_WIDTH = 1024, 32
+COLLECTION_STREAM = 2**31 + 2**30
+"""Joined to the seed, so that a log repeats neither a run's training nor its evaluation."""
 
 Piece = tuple[np.ndarray, np.ndarray, Step]
 """Rows [SEGMENT, actors], after their episodes' numbers and which of them to keep."""
@@ -40,7 +42,7 @@ def record(
 def _on_host(env: HostEnv, behavior: Behavior, episodes: int, seed: int) -> Iterator[Piece]:
     """Episodes are dealt to the actors in turn, so that short ones are not favoured."""
     size = env.size or min(episodes, HOST_WIDTH)
-    with closing(env.open(Opening(size, (seed,), restarts=True))) as pool:
+    with closing(env.open(Opening(size, (seed, COLLECTION_STREAM), restarts=True))) as pool:
         actors, upcoming = HostActors(pool, None, behavior), np.arange(size)
         while (upcoming < episodes).any():
             steps, finish = actors.take(SEGMENT, None, 1.0)

@@ -9,14 +9,13 @@ import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from dyna_cpm.backdoors.inference import covers_actions
 from dyna_cpm.interfaces import Prediction
 from dyna_cpm.learning.batch import Terms, batch_mean, entropy, normalize, pick
-from dyna_cpm.networks.agent import NEVER_LOGIT, Agent
+from dyna_cpm.networks.agent import Agent
 from dyna_cpm.planning.simulate import simulate
 from dyna_cpm.sampling import choose
 from dyna_cpm.settings import SimulationSettings
-
-FOLLOW_INTENT_LOGIT = 3.0
 
 
 class Roots(NamedTuple):
@@ -53,8 +52,9 @@ def dyna_losses(
     policy = stop_gradient(jax.nn.softmax(logits))
     actions, weight = _root_actions(policy, options, settings, root_key)
     draws = jax.random.uniform(simulation_key, (*actions.shape, settings.depth, 2))
-    branch_from = jax.vmap(partial(_branch, agent, discount, settings), (None, None, 0, 0))
-    branch = jax.vmap(branch_from)(states, epsilon, actions, draws)
+    keys = jax.random.split(jax.random.fold_in(simulation_key, 1), actions.shape)
+    branch_from = jax.vmap(partial(_branch, agent, discount, settings), (None, None, 0, 0, 0))
+    branch = jax.vmap(branch_from)(states, epsilon, actions, draws, keys)
 
     # The model knows nothing of an action that the behavior never takes: make it the worst.
     tried = pick(known[:, None], actions) > 0
@@ -118,48 +118,35 @@ def _branch(
     epsilon: Float[Array, ""],
     action: Int[Array, ""],
     draws: Float[Array, "D 2"],
+    key: PRNGKeyArray,
 ) -> Branch:
     # Nothing below may train the model, or it would learn to promise reward.
     frozen = Agent(agent.architecture, stop_gradient(agent.weights))
-    policy = partial(_simulation_logits, settings, epsilon)
-    path = simulate(frozen, partial(policy, frozen), stop_gradient(s), action, draws)
-    logits = jax.vmap(partial(policy, agent))(path.h[:-1], path.z[:-1])
+    policy = partial(Agent.inner_policy, epsilon=epsilon, follow_intent=settings.follow_intent)
+    path = simulate(frozen, partial(policy, frozen), stop_gradient(s), action, draws, key)
+    logits = jax.vmap(partial(policy, agent))(path.h[:-1], path.z)
     v_h = jax.vmap(agent.simulation_value)(path.h)
 
     bootstrap = stop_gradient(v_h)
     go_on = jnp.ones_like(bootstrap, bool).at[-1].set(False)
     if settings.hand_back:
+        go_on &= covers_actions(agent.architecture.backdoor, epsilon)
         go_on &= bootstrap > path.prediction.anchor + settings.margin * agent.weights.units.value
         bootstrap = jnp.where(go_on, bootstrap, path.prediction.anchor)
     z_weight = (
         jax.nn.softmax(path.prediction.backdoor_logits)
         if settings.expectations
-        else jax.nn.one_hot(path.z, bootstrap.shape[-1])
+        else jax.nn.one_hot(path.index, bootstrap.shape[-1])
     )
-    returns = simulated_returns(path.prediction, path.z, bootstrap, go_on, z_weight, discount)
+    returns = simulated_returns(path.prediction, path.index, bootstrap, go_on, z_weight, discount)
     return Branch(
         root_return=returns[0],
         returns=returns[1:],
-        value=pick(v_h, path.z)[:-1],
+        value=pick(v_h, path.index)[:-1],
         log_policy=pick(jax.nn.log_softmax(logits), path.action),
         entropy=entropy(logits),
         survival=jnp.cumprod(jax.nn.sigmoid(-path.prediction.end_logit))[:-1],
     )
-
-
-def _simulation_logits(
-    settings: SimulationSettings,
-    epsilon: Float[Array, ""],
-    agent: Agent,
-    h: Float[Array, "H"],
-    z: Int[Array, ""],
-) -> Float[Array, "A"]:
-    """pi_h: do what z says, plus a learned residual, among the actions that can follow z."""
-    likelihood = partial(agent.architecture.backdoor.likelihood, z)
-    logits = agent.simulation_policy(h, z)
-    if settings.follow_intent:
-        logits += FOLLOW_INTENT_LOGIT * likelihood(jnp.zeros(()))
-    return jnp.where(likelihood(epsilon) > 0, logits, NEVER_LOGIT)
 
 
 def _root_actions(

@@ -12,16 +12,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from dyna_cpm.interfaces import Step
 from dyna_cpm.learning.batch import WINDOWS, Terms, batch_mean, entropy
 from dyna_cpm.learning.dyna import Roots, dyna_losses
-from dyna_cpm.learning.model import model_losses
+from dyna_cpm.learning.frames import Geco, frame_losses
+from dyna_cpm.learning.model import model_losses, overshoot
+from dyna_cpm.learning.optimizer import Rates, adam, descend
 from dyna_cpm.learning.real import real_losses
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.networks.inputs import track_inputs
-from dyna_cpm.networks.layers import VALUE_HEAD
 from dyna_cpm.networks.units import Units
 from dyna_cpm.settings import Experiment, SimulationSettings
 
-FULL_RATE_INPUTS = 128
-"""A layer with more inputs takes smaller steps, or its first updates would silence most units."""
 UNIT_MEMORY = 300
 """Roughly how many recent batches the units reflect."""
 
@@ -29,6 +28,7 @@ UNIT_MEMORY = 300
 class LearnerState(NamedTuple):
     weights: Weights
     optimizer: optax.OptState
+    geco: Geco | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -41,7 +41,7 @@ class Learner:
     simulation: SimulationSettings = field(metadata={"static": True})
     learns_from_real: bool = field(metadata={"static": True})
     loss: dict[str, Float[Array, ""]]
-    optimizer: dict[str, Float[Array, ""]]
+    optimizer: Rates
 
     @classmethod
     def of(cls, architecture: Architecture, e: Experiment) -> "Learner":
@@ -49,8 +49,9 @@ class Learner:
         return cls(architecture, e.discount, e.simulation, e.loss.real > 0, *rates)
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
-        weights = self.architecture.init(key)
-        return LearnerState(weights, self._adam().init(weights.params))
+        weights, frames = self.architecture.init(key), self.architecture.frames
+        geco = Geco.start(frames.tolerance) if frames.steps else None
+        return LearnerState(weights, adam(self.optimizer).init(weights.params), geco)
 
     def update(
         self,
@@ -70,25 +71,18 @@ class Learner:
 
         def total_loss(params: optax.Params) -> tuple[Array, tuple[Terms, Array]]:
             terms, targets = self.losses(weights._replace(params=params), windows, key)
-            scale = self._loss_weights(progress)
+            scale = self._loss_weights(progress, state.geco)
             return jnp.stack([scale[name] * terms[name] for name in terms]).sum(), (terms, targets)
 
         gradient, (terms, targets) = jax.grad(total_loss, has_aux=True)(weights.params)
-        direction, optimizer = self._adam().update(gradient, state.optimizer)
-        warmup = jnp.minimum((count + 1) / self.optimizer["warmup"], 1.0)
-        size, fade = self.optimizer["learning_rate"] * warmup, jnp.cos(jnp.pi * progress / 2)
-
-        def descend(path: tuple, parameter: Array, direction: Array) -> Array:
-            if path[-1].key == "w":
-                direction *= min(1.0, FULL_RATE_INPUTS / len(parameter)) ** 0.7
-                direction += self.optimizer["weight_decay"] * parameter
-            # The values settle last, so that they are those of the policy that is saved.
-            settles_last = self.learns_from_real and path[0].key.endswith(VALUE_HEAD)
-            return parameter - size * (fade if settles_last else fade**2) * direction
-
-        params = jax.tree.map_with_path(descend, weights.params, direction)
+        direction, optimizer = adam(self.optimizer).update(gradient, state.optimizer)
+        when = count, progress, self.learns_from_real
+        params = descend(weights.params, direction, self.optimizer, *when)
         units = _track_values(weights.units, targets, windows.acted[:, :-1], rate)
-        return LearnerState(weights._replace(params=params).in_units(units), optimizer), terms
+        weights = weights._replace(params=params).in_units(units)
+        tolerance = self.architecture.frames.tolerance
+        geco = state.geco and state.geco.after(terms["frame_error"], tolerance)
+        return LearnerState(weights, optimizer, geco), terms
 
     def losses(
         self, weights: Weights, windows: Step, key: PRNGKeyArray
@@ -115,14 +109,17 @@ class Learner:
             terms |= real
         if not self.simulation.depth:
             return terms, targets[:-1]
-        how = self.simulation, self.loss["depth_decay"], keys[0]
-        terms |= model_losses(agent, window, states, targets, *how)
+        along = overshoot(agent, window, states, self.simulation.model_depth, keys[0])
+        how = self.simulation, self.loss["depth_decay"]
+        terms |= model_losses(agent, window, states, along, targets, *how)
+        if self.architecture.frames.steps:
+            terms |= frame_losses(agent, window, along, jax.random.fold_in(keys[0], 2))
         roots = Roots(states, logits, values, window.decision.epsilon, window.acted, options, known)
         roots = jax.tree.map(lambda x: x[:-1], roots)
         simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])
         return terms | simulated, targets[:-1] if self.learns_from_real else root_targets
 
-    def _loss_weights(self, progress: Float[Array, ""]) -> Terms:
+    def _loss_weights(self, progress: Float[Array, ""], geco: Geco | None) -> Terms:
         loss = self.loss
         fading = (loss["entropy_start"] - loss["entropy_end"]) * (1 - progress) ** 3
         bonus = loss["entropy_end"] + fading
@@ -132,6 +129,9 @@ class Learner:
             "backdoor": loss["backdoor"],
             "bootstrap": loss["bootstrap"],
             "state": loss["state"],
+            "layer": loss["layer"],
+            "frame_error": loss["frame"],
+            "frame_kl": loss["frame"] * (geco.beta if geco else 0.0),
             "real_value": loss["real"] * loss["value"],
             "real_policy": loss["real"] * loss["policy"],
             "root_value": loss["simulated"] * loss["value"],
@@ -141,11 +141,6 @@ class Learner:
             "entropy": -bonus * loss["policy"],
             "inner_entropy": -bonus * loss["policy"],
         }
-
-    def _adam(self) -> optax.GradientTransformation:
-        clip = optax.clip_by_global_norm(self.optimizer["max_gradient_norm"])
-        # On one flat vector it compiles to a few kernels instead of several for each array.
-        return optax.flatten(optax.chain(clip, optax.scale_by_adam(b2=0.99)))
 
 
 def _track_rewards(units: Units, windows: Step, rate: Float[Array, ""]) -> Units:

@@ -1,6 +1,5 @@
 """The paper's algorithm 1: fit the partial model along real trajectories."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,11 +8,10 @@ import optax
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from dyna_cpm.backdoors import posterior
+from dyna_cpm.backdoors.inference import Inference
 from dyna_cpm.interfaces import Prediction, Step
 from dyna_cpm.learning.batch import Terms, batch_mean
 from dyna_cpm.networks.agent import Agent
-from dyna_cpm.sampling import choose
 from dyna_cpm.settings import SimulationSettings
 
 
@@ -27,66 +25,76 @@ class Overshoot(NamedTuple):
     reached: Bool[Array, "D T"]
     """Whether it belongs to the root's episode."""
     goes_on: Bool[Array, "D T"]
-    z: Int[Array, "T+1"]
+    next_row: Int[Array, "D T"]
+    inference: Inference
+    """Of the z in that next row."""
 
 
 def overshoot(
-    agent: Agent, window: Step, states: Float[Array, "T S"], depth: int, key: PRNGKeyArray
+    agent: Agent, window: Step, states: Float[Array, "T+1 S"], depth: int, key: PRNGKeyArray
 ) -> Overshoot:
-    """Unrolls the model from every row, along the actions that were really taken."""
-    backdoor, roots = agent.architecture.backdoor, len(states)
-    action = window.decision.action
-    z_posterior = jax.vmap(partial(posterior, backdoor))(window.decision)
-    z = choose(z_posterior, jax.random.uniform(key, action.shape))
-
+    """Unrolls the model from every row but the last, along the actions that were really taken."""
+    action, roots = window.decision.action, len(states) - 1
     row = jnp.minimum(jnp.arange(depth)[:, None] + jnp.arange(roots), roots)
+    next_row = jnp.minimum(row + 1, roots)
     acted = window.acted[row] & (row < roots)
     goes_on = jnp.cumprod(acted & ~window.ended[row], axis=0).astype(bool)
     reached = acted & jnp.concatenate([jnp.ones((1, roots), bool), goes_on[:-1]])
+    sightings = agent.sightings(window.percept, window.decision, states, key)
 
-    def step(h: Array, row: Array) -> tuple[Array, Array]:
-        h = jax.vmap(agent.step)(h, z[row], action[row])
-        return h, h
+    def recognise(h: Array, row: Array) -> Inference:
+        return jax.vmap(agent.recognise)(h, jax.tree.map(lambda x: x[row], sightings))
 
-    first = jax.vmap(agent.start)(states, action[:-1])
-    h = jnp.concatenate([first[None], jax.lax.scan(step, first, row[1:])[1]])
-    return Overshoot(h, jax.vmap(jax.vmap(agent.predict))(h), row, reached, goes_on, z)
+    def step(h: Array, row: Array) -> tuple[Array, tuple[Array, Inference]]:
+        inference = recognise(h, row)
+        return jax.vmap(agent.step)(h, inference.z, action[row]), (h, inference)
+
+    last, earlier = jax.lax.scan(step, jax.vmap(agent.start)(states[:-1], action[:-1]), row[1:])
+    h, inference = jax.tree.map(
+        lambda earlier, final: jnp.concatenate([earlier, final[None]]),
+        earlier,
+        (last, recognise(last, next_row[-1])),
+    )
+    prediction = jax.vmap(jax.vmap(agent.predict))(h)
+    return Overshoot(h, prediction, row, reached, goes_on, next_row, inference)
 
 
 def model_losses(
     agent: Agent,
     window: Step,
     states: Float[Array, "T+1 S"],
+    along: Overshoot,
     value_targets: Float[Array, "T+1"],
     settings: SimulationSettings,
     depth_decay: Float[Array, ""],
-    key: PRNGKeyArray,
 ) -> Terms:
-    backdoor, units = agent.architecture.backdoor, agent.weights.units
-    depth = settings.model_depth
-    h, prediction, row, reached, goes_on, z = overshoot(agent, window, states[:-1], depth, key)
-    weight = depth_decay ** jnp.arange(depth)[:, None]
+    h, prediction, row, reached, goes_on, next_row, (z, m, layer_loss) = along
+    m, units, weight = (
+        jax.lax.stop_gradient(m),
+        agent.weights.units,
+        depth_decay ** jnp.arange(len(h))[:, None],
+    )
     if window.weight is not None:
         weight *= window.weight[:-1]
     reached, goes_on = reached * weight, goes_on * weight
-    next_row = jnp.minimum(row + 1, len(states) - 1)
 
     reward_error = (prediction.reward - window.reward[row]) / units.reward
     end = optax.sigmoid_binary_cross_entropy(prediction.end_logit, window.ended[row])
-    m = jax.vmap(backdoor.prior)(window.decision)[next_row]
     exact_kl = jnp.sum(xlogy(m, m) - m * jax.nn.log_softmax(prediction.backdoor_logits), axis=-1)
     # Appendix H.1 has one value on (h, z), which takes this penalty as well as simulated returns.
     bootstrap = (
         prediction.anchor if settings.hand_back else jax.vmap(jax.vmap(agent.simulation_value))(h)
     )
     bootstrap_error = (bootstrap - value_targets[next_row, None]) / units.value
-    z_weight = m if settings.expectations else jax.nn.one_hot(z[next_row], backdoor.size)
+    z_weight = m if settings.expectations else jax.nn.one_hot(z.index, m.shape[-1])
     terms = {
         "reward": batch_mean(optax.l2_loss(reward_error), reached),
         "end": batch_mean(end, reached),
         "backdoor": batch_mean(exact_kl, goes_on),
         "bootstrap": batch_mean(jnp.sum(z_weight * optax.l2_loss(bootstrap_error), -1), goes_on),
     }
+    if agent.architecture.backdoor.layer_size:
+        terms["layer"] = batch_mean(layer_loss, goes_on)
     if agent.architecture.settings.predicts_state:
         error = agent.expected_state(h) - jax.lax.stop_gradient(states)[next_row]
         terms["state"] = batch_mean(jnp.mean(error**2, axis=-1), goes_on)

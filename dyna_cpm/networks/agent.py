@@ -10,15 +10,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from dyna_cpm.interfaces import Backdoor, Memory, Percept, Prediction
+from dyna_cpm.backdoors.base import Backdoor
+from dyna_cpm.backdoors.inference import Inference, Sighting, action_chances, infer, sight
+from dyna_cpm.interfaces import NEVER_LOGIT, Decision, Memory, Moment, Percept, Prediction, View
 from dyna_cpm.networks.actor_critic import ActorCritic, blank_memory
-from dyna_cpm.networks.inputs import InputStatistics, initial_statistics, prepare
+from dyna_cpm.networks.frames import FrameFit, FrameModel
+from dyna_cpm.networks.inputs import InputStatistics, as_numbers, initial_statistics, prepare
 from dyna_cpm.networks.partial_model import PartialModel, SimulationHeads
 from dyna_cpm.networks.units import Units, convert
-from dyna_cpm.settings import NetworkSettings
+from dyna_cpm.settings import FrameSettings, NetworkSettings
 from dyna_cpm.spec import EnvSpec
 
-NEVER_LOGIT = -1e9
+FOLLOW_INTENT_LOGIT = 3.0
 
 
 class Weights(NamedTuple):
@@ -30,11 +33,16 @@ class Weights(NamedTuple):
         """The same predictions, expressed in other units."""
         return Weights(convert(self.params, self.units, units), units, self.inputs)
 
+    def select(self, seeds: int | slice | Array) -> "Weights":
+        """From weights that lead with a seed axis."""
+        return jax.tree.map(lambda x: x[seeds], self)
+
 
 class _Modules(NamedTuple):
     actor_critic: ActorCritic
     model: PartialModel
     simulation: SimulationHeads
+    frames: FrameModel
 
 
 @dataclass(frozen=True)
@@ -44,12 +52,15 @@ class Architecture:
     spec: EnvSpec
     settings: NetworkSettings
     backdoor: Backdoor
+    frames: FrameSettings = FrameSettings()  # noqa: RUF009
 
     def blank_memory(self) -> Memory:
         return blank_memory(self.settings)
 
     def init(self, key: PRNGKeyArray) -> Weights:
-        statistics = initial_statistics(self.spec, self.settings)
+        backdoor = self.backdoor
+        generates = bool(self.frames.steps or backdoor.layer_size)
+        statistics = initial_statistics(self.spec, self.settings, generates)
 
         def touch_every_layer(modules: _Modules) -> None:
             index = jnp.zeros((), jnp.int32)
@@ -59,12 +70,18 @@ class Architecture:
             (s,), _ = modules.actor_critic.unroll(self.blank_memory(), percepts)
             modules.actor_critic.policy(s)
             modules.actor_critic.value(s)
-            h = modules.model.step(modules.model.start(s, index), index, index)
+            z = View(index, jnp.zeros(backdoor.vector_size) if backdoor.vector_size else None)
+            h = modules.model.step(modules.model.start(s, index), z, index)
             modules.model.predict(h)
             if self.settings.predicts_state:
                 modules.model.expected_state(h, len(s))
-            modules.simulation.policy(h, index)
+            modules.simulation.policy(h, z)
             modules.simulation.value(h)
+            if backdoor.layer_size:
+                modules.model.layer_parameters(h, index)
+                modules.model.backdoor_weights()
+            if self.frames.steps:
+                modules.frames(h, jnp.zeros(self.spec.observation_shape), key)
 
         params = self.transform(touch_every_layer).init(key)
         return Weights(params, Units(*jnp.zeros(len(Units._fields))), statistics)
@@ -74,13 +91,14 @@ class Architecture:
         return percepts._replace(observation=each(percepts.observation))
 
     def transform(self, function: Callable[[_Modules], Any]) -> hk.Transformed:
-        sizes = self.spec.num_actions, self.backdoor.size, self.settings.model_width
+        sizes = self.backdoor, self.settings.model_width
         return hk.transform(
             lambda: function(
                 _Modules(
                     ActorCritic(self.spec, self.settings),
                     PartialModel(*sizes),
                     SimulationHeads(*sizes),
+                    FrameModel(self.spec.observation_shape, self.frames),
                 )
             )
         )
@@ -97,13 +115,9 @@ class Agent:
         percepts = self.architecture.prepare(self.weights.inputs, percepts)
         return self._call(lambda m: m.actor_critic.unroll(memory, percepts))
 
-    def decide(
-        self, memory: Memory, percept: Percept
-    ) -> tuple[Float[Array, "A"], Float[Array, ""], Memory]:
-        """pi(a|s), V(s) and the new memory, for one step."""
+    def perceive(self, memory: Memory, percept: Percept) -> tuple[Float[Array, "S"], Memory]:
         (s,), memory = self.unroll(memory, jax.tree.map(lambda x: x[None], percept))
-        logits = self.policy(s, self.architecture.spec.allowed(percept.observation))
-        return jax.nn.softmax(logits), self.value(s), memory
+        return s, memory
 
     def policy(
         self, s: Float[Array, "*batch S"], allowed: Bool[Array, "*batch A"] | None = None
@@ -118,9 +132,7 @@ class Agent:
     def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]:
         return self._call(lambda m: m.model.start(s, action))
 
-    def step(
-        self, h: Float[Array, "H"], z: Int[Array, ""], action: Int[Array, ""]
-    ) -> Float[Array, "H"]:
+    def step(self, h: Float[Array, "H"], z: View, action: Int[Array, ""]) -> Float[Array, "H"]:
         return self._call(lambda m: m.model.step(h, z, action))
 
     def predict(self, h: Float[Array, "H"]) -> Prediction:
@@ -131,13 +143,51 @@ class Agent:
         """The mean of the agent's next state. Predicting it only shapes h and s."""
         return self._call(lambda m: m.model.expected_state(h, self.architecture.settings.width))
 
-    def simulation_policy(self, h: Float[Array, "H"], z: Int[Array, ""]) -> Float[Array, "A"]:
-        """The learned part of the logits of pi_h(a|h, z)."""
-        return self._call(lambda m: m.simulation.policy(h, z))
+    def sightings(
+        self, percepts: Percept, decisions: Decision, states: Float[Array, "T S"], key: PRNGKeyArray
+    ) -> Sighting:
+        """What the backdoor sees along real steps."""
+        architecture, statistics, rows = self.architecture, self.weights.inputs, len(states)
+        inputs = architecture.prepare(statistics, percepts).observation
+        numbers = jax.vmap(partial(as_numbers, architecture.spec, statistics))(inputs)
+        moments = Moment(decisions, percepts.observation, numbers, jax.lax.stop_gradient(states))
+        own = self._call(lambda m: m.model.backdoor_weights())
+        noise = jax.random.uniform(key, (rows,)), jax.random.split(jax.random.fold_in(key, 1), rows)
+        return jax.vmap(partial(sight, architecture.backdoor, own))(moments, *noise)
+
+    def recognise(self, h: Float[Array, "H"], sighting: Sighting) -> Inference:
+        """The z of a real step at which the model's state is h."""
+        logits, parameters_of = self.predict(h).backdoor_logits, partial(self._layer_parameters, h)
+        return infer(self.architecture.backdoor, sighting, logits, parameters_of)
+
+    def imagine(self, h: Float[Array, "H"], index: Int[Array, ""], key: PRNGKeyArray) -> View:
+        backdoor = self.architecture.backdoor
+        if not backdoor.vector_size:
+            return View(index)
+        return View(index, backdoor.draw(self._layer_parameters(h, index), key))
+
+    def inner_policy(
+        self, h: Float[Array, "H"], z: View, epsilon: Float[Array, ""], follow_intent: bool = True
+    ) -> Float[Array, "A"]:
+        """pi_h: do what z says, plus a learned residual, among the actions that can follow z."""
+        chances = partial(action_chances, self.architecture.backdoor, z)
+        logits = self._call(lambda m: m.simulation.policy(h, z))
+        if follow_intent:
+            logits += FOLLOW_INTENT_LOGIT * chances(jnp.zeros(()))
+        return jnp.where(chances(epsilon) > 0, logits, NEVER_LOGIT)
 
     def simulation_value(self, h: Float[Array, "H"]) -> Float[Array, "Z"]:
         """V_h(h, z) for each z."""
         return self.weights.units.to_value(self._call(lambda m: m.simulation.value(h)))
+
+    def frame(
+        self, h: Float[Array, "H"], real: Float[Array, "*frame"] | None, key: PRNGKeyArray
+    ) -> FrameFit:
+        """Reconstructs a `real` frame, or without one draws a sample of p(frame|h)."""
+        return self._call(lambda m: m.frames(h, real, key))
+
+    def _layer_parameters(self, h: Float[Array, "H"], index: Int[Array, ""]) -> Float[Array, "P"]:
+        return self._call(lambda m: m.model.layer_parameters(h, index))
 
     def _call(self, function: Callable[[_Modules], Any]) -> Any:
         return self.architecture.transform(function).apply(self.weights.params, None)

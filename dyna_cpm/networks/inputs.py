@@ -26,6 +26,8 @@ class InputStatistics(NamedTuple):
     variance: Float[Array, "numbers"] | None = None
     uniqueness: Float[Array, "kinds"] | None = None
     """For each kind of cell, the share of frames in which exactly one cell fits it best."""
+    peak: Float[Array, "grids"] | None = None
+    """The largest magnitude in each grid, for a model that generates them."""
 
 
 class Inputs(NamedTuple):
@@ -33,13 +35,17 @@ class Inputs(NamedTuple):
     view: Shaped[Array, "side side channels"] | None
 
 
-def initial_statistics(spec: EnvSpec, settings: NetworkSettings) -> InputStatistics:
+def initial_statistics(
+    spec: EnvSpec, settings: NetworkSettings, generates: bool
+) -> InputStatistics:
     statistics = InputStatistics()
     if spec.parts and len(spec.shapes[-1]) == 1:
         numbers = spec.shapes[-1][0] - len(spec.categories)
         statistics = InputStatistics(jnp.zeros(numbers), jnp.ones(numbers))
     if spec.is_grid and settings.view_radius:
         statistics = statistics._replace(uniqueness=jnp.zeros(len(_kinds(spec))))
+    if spec.is_grid and generates:
+        statistics = statistics._replace(peak=jnp.zeros(sum(len(x) == 3 for x in spec.shapes)))
     return statistics
 
 
@@ -51,7 +57,7 @@ def track_inputs(
     count: Int[Array, ""],
 ) -> InputStatistics:
     """Adds a batch of windows to the mean of `count` earlier ones."""
-    (mean, variance, uniqueness), rate = statistics, 1 / (count + 1)
+    (mean, variance, uniqueness, peak), rate = statistics, 1 / (count + 1)
     arrays = jax.tree.leaves(observations)
     if mean is not None and variance is not None:
         numbers = arrays[-1][..., len(spec.categories) :]
@@ -63,7 +69,10 @@ def track_inputs(
         fit = grids.reshape(len(grids), -1, grids.shape[-1]) @ _kinds(spec).T
         unique = jnp.sum(fit == fit.max(1, keepdims=True), axis=1) == 1
         uniqueness += rate * (count < FOCUS_UPDATES) * (unique.mean(0) - uniqueness)
-    return InputStatistics(mean, variance, uniqueness)
+    if peak is not None:
+        largest = [jnp.abs(grid.astype(jnp.float32)).max() for grid in arrays[: len(peak)]]
+        peak = jnp.maximum(peak, jnp.stack(largest))
+    return InputStatistics(mean, variance, uniqueness, peak)
 
 
 def prepare(
@@ -79,6 +88,23 @@ def prepare(
         kind = jnp.asarray(_kinds(spec))[statistics.uniqueness.argmax()]
         view = _view(arrays[0], kind, settings.view_radius)
     return Inputs(arrays, view)
+
+
+def unit_grids(statistics: InputStatistics, observation: Observation) -> list[Float[Array, "..."]]:
+    """The observation's grids, scaled to a largest magnitude of 1."""
+    peaks = [] if statistics.peak is None else jnp.where(statistics.peak > 0, statistics.peak, 1.0)
+    return [grid / peak for grid, peak in zip(jax.tree.leaves(observation), peaks, strict=False)]
+
+
+def as_numbers(spec: EnvSpec, statistics: InputStatistics, inputs: Inputs) -> Float[Array, "N"]:
+    """One vector of about unit size, with categories one-hot."""
+    if spec.num_states is not None:
+        return jax.nn.one_hot(inputs.arrays[0], spec.num_states)
+    arrays = unit_grids(statistics, inputs.arrays)
+    *arrays, last = *arrays, *inputs.arrays[len(arrays) :]
+    codes, numbers = jnp.split(last.ravel(), [len(spec.categories)])
+    arrays += [jax.nn.one_hot(codes[i].astype(int), n) for i, n in enumerate(spec.categories)]
+    return jnp.concatenate([x.ravel().astype(jnp.float32) for x in (*arrays, numbers)])
 
 
 def _kinds(spec: EnvSpec) -> Float[np.ndarray, "kinds channels"]:

@@ -4,33 +4,45 @@ import haiku as hk
 import jax
 from jaxtyping import Array, Float, Int
 
-from dyna_cpm.interfaces import Prediction
+from dyna_cpm.backdoors.base import Backdoor, OwnWeights
+from dyna_cpm.interfaces import Prediction, View
 from dyna_cpm.networks.layers import REWARD_HEAD, VALUE_HEAD, activate, embed, head, linear
+
+MIXTURE_WIDTH = 64
 
 
 class PartialModel(hk.Module):
-    """h_1 = g(s_0, a_0) and h_{t+1} = f(h_t, z_t, a_t); it never sees a later observation."""
+    """h_1 = g(s_0, a_0) and h_{t+1} = f(h_t, z_t, a_t); of later steps it sees only z."""
 
-    def __init__(self, num_actions: int, backdoor_size: int, width: int):
+    def __init__(self, backdoor: Backdoor, width: int):
         super().__init__(name="model")
-        self._num_actions, self._backdoor_size, self._width = num_actions, backdoor_size, width
+        self._backdoor, self._width = backdoor, width
 
     def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]:
         return self._apply_action(linear(s, self._width, "state"), action)
 
-    def step(
-        self, h: Float[Array, "H"], z: Int[Array, ""], action: Int[Array, ""]
-    ) -> Float[Array, "H"]:
-        x = linear(h, self._width, "state") + embed(z, self._backdoor_size, self._width, "z")
+    def step(self, h: Float[Array, "H"], z: View, action: Int[Array, ""]) -> Float[Array, "H"]:
+        x = linear(h, self._width, "state") + _embed_view(z, self._backdoor.indices, self._width)
         return self._apply_action(linear(activate(x), self._width, "hidden"), action)
 
     def predict(self, h: Float[Array, "H"]) -> Prediction:
         return Prediction(
             reward=head(h, 1, REWARD_HEAD)[0],
             end_logit=head(h, 1, "end")[0],
-            backdoor_logits=head(h, self._backdoor_size, "backdoor"),
-            anchor=head(h, self._backdoor_size, VALUE_HEAD),
+            backdoor_logits=head(h, self._backdoor.indices, "backdoor"),
+            anchor=head(h, self._backdoor.indices, VALUE_HEAD),
         )
+
+    def layer_parameters(self, h: Float[Array, "H"], index: Int[Array, ""]) -> Float[Array, "P"]:
+        """Of the component of p(layer|h) that `index` names. They start close, but not equal."""
+        x = linear(h, MIXTURE_WIDTH, "hidden")
+        x += embed(index, self._backdoor.indices, MIXTURE_WIDTH, "component")
+        small = hk.initializers.VarianceScaling(0.01)
+        return hk.Linear(self._backdoor.parameter_size, w_init=small, name="output")(activate(x))
+
+    def backdoor_weights(self) -> OwnWeights:
+        initializer, shapes = hk.initializers.VarianceScaling(), self._backdoor.weight_shapes
+        return {k: hk.get_parameter(f"own_{k}", x, init=initializer) for k, x in shapes.items()}
 
     def expected_state(self, h: Float[Array, "*batch H"], width: int) -> Float[Array, "*batch S"]:
         return head(h, width, "state")
@@ -38,20 +50,26 @@ class PartialModel(hk.Module):
     @hk.transparent
     def _apply_action(self, x: Float[Array, "H"], action: Int[Array, ""]) -> Float[Array, "H"]:
         # A gain as well as a shift: what an action does depends on where it is taken.
-        gain = 1 + embed(action, self._num_actions, self._width, "gain")
-        return activate(x * gain + embed(action, self._num_actions, self._width, "shift"))
+        actions = self._backdoor.spec.num_actions
+        gain = 1 + embed(action, actions, self._width, "gain")
+        return activate(x * gain + embed(action, actions, self._width, "shift"))
 
 
 class SimulationHeads(hk.Module):
-    """pi_h(a|h, z) and V_h(h, z)."""
+    """pi_h(a|h, z), and V_h for each index of z."""
 
-    def __init__(self, num_actions: int, backdoor_size: int, width: int):
+    def __init__(self, backdoor: Backdoor, width: int):
         super().__init__(name="simulation")
-        self._num_actions, self._backdoor_size, self._width = num_actions, backdoor_size, width
+        self._backdoor, self._width = backdoor, width
 
-    def policy(self, h: Float[Array, "H"], z: Int[Array, ""]) -> Float[Array, "A"]:
-        x = linear(h, self._width, "hidden") + embed(z, self._backdoor_size, self._width, "z")
-        return head(jax.nn.relu(x), self._num_actions, "logits")
+    def policy(self, h: Float[Array, "H"], z: View) -> Float[Array, "A"]:
+        x = linear(h, self._width, "hidden") + _embed_view(z, self._backdoor.indices, self._width)
+        return head(jax.nn.relu(x), self._backdoor.spec.num_actions, "logits")
 
     def value(self, h: Float[Array, "H"]) -> Float[Array, "Z"]:
-        return head(h, self._backdoor_size, VALUE_HEAD)
+        return head(h, self._backdoor.indices, VALUE_HEAD)
+
+
+def _embed_view(z: View, indices: int, width: int) -> Float[Array, "H"]:
+    embedded = embed(z.index, indices, width, "z")
+    return embedded if z.vector is None else embedded + linear(z.vector, width, "vector")

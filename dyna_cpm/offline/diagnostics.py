@@ -87,11 +87,9 @@ def _compare(
     window: Step,
     discount: Array,
 ) -> tuple:
-    agent = Agent(architecture, jax.tree.map(lambda x: x[index], weights))
+    agent = Agent(architecture, weights.select(index))
     states, _ = agent.unroll((), window.percept)
-    _, prediction, row, reached, _, _ = overshoot(
-        agent, window, states[:-1], depth, jax.random.key(0)
-    )
+    _, prediction, row, reached, *_ = overshoot(agent, window, states, depth, jax.random.key(0))
     weight, end = discount ** np.arange(depth)[:, None], jax.nn.sigmoid(prediction.end_logit)
     imagined = (1 - end) * (jax.nn.softmax(prediction.backdoor_logits) * prediction.anchor).sum(-1)
     real = ~window.ended[row] * agent.value(states)[jax.numpy.minimum(row + 1, WINDOW)]

@@ -24,7 +24,7 @@ from dyna_cpm.offline.evidence import restrict
 from dyna_cpm.offline.guard import Guard
 from dyna_cpm.offline.learning import network_input
 from dyna_cpm.storage import check_version, write_atomically, write_json
-from dyna_cpm.training.checkpoint import load_agent
+from dyna_cpm.training.checkpoint import load_agents
 from dyna_cpm.training.run_folder import RunFolder, damaged
 
 BATCH = 2**15
@@ -153,6 +153,6 @@ class Ensemble:
         except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise damaged(path, error) from None
         check_version(run.log_description, version)
-        return cls(
-            description, cells, tables, Networks(*load_agent(run.checkpoint), description.exact)
-        )
+        agents = load_agents(run.checkpoint)
+        networks = Networks(agents.architecture, agents.weights, description.exact)
+        return cls(description, cells, tables, networks)

@@ -16,7 +16,6 @@ from dyna_cpm.offline.guard import Guard, build_guard, supported_actions
 from dyna_cpm.offline.learning import draw_folds, log_defaults, logged_source
 from dyna_cpm.presets import PRESETS, Changes
 from dyna_cpm.settings import LogExperiment, SimulationSettings
-from dyna_cpm.training.checkpoint import select
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.loop import Loop
 from dyna_cpm.training.run_folder import RunFolder
@@ -54,9 +53,7 @@ def fit_networks(
         state, _ = loop.run(loop.init(), 0, experiment.updates)
     else:
         state, _ = train_in(run, loop, should_stop=lambda: False)
-    return Networks(
-        loop.architecture, select(state.learner.weights, slice(None)), evidence.exact
-    ), folds
+    return Networks(loop.architecture, loop.agents(state).weights, evidence.exact), folds
 
 
 def improve_on(

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.interfaces import Model, Prediction
+from dyna_cpm.interfaces import Model, Prediction, View
 from dyna_cpm.sampling import choose
 
-SimulationPolicy = Callable[[Float[Array, "H"], Int[Array, ""]], Float[Array, "A"]]
+SimulationPolicy = Callable[[Float[Array, "H"], View], Float[Array, "A"]]
 """From (h, z) to action logits."""
 
 
@@ -19,7 +19,9 @@ class Simulation(NamedTuple):
 
     h: Float[Array, "D H"]
     prediction: Prediction
-    z: Int[Array, "D"]
+    index: Int[Array, "D"]
+    z: View
+    """The whole of z, in each state but the last."""
     action: Int[Array, "D-1"]
 
 
@@ -29,6 +31,7 @@ def simulate(
     s: Float[Array, "S"],
     first_action: Int[Array, ""],
     draws: Float[Array, "D 2"],
+    key: PRNGKeyArray,
 ) -> Simulation:
     """From h_1 = g(s, a), repeat: z ~ p(z|h), a ~ policy(h, z), h = f(h, z, a)."""
 
@@ -36,15 +39,18 @@ def simulate(
         prediction = model.predict(h)
         return h, prediction, choose(jax.nn.softmax(prediction.backdoor_logits), draw)
 
-    def advance(h: Array, draw: Array) -> tuple[Array, tuple]:
-        _, _, z = arrival = arrive(h, draw[0])
+    def advance(h: Array, noise: tuple[Array, Array]) -> tuple[Array, tuple]:
+        draw, key = noise
+        arrival = arrive(h, draw[0])
+        z = model.imagine(h, arrival[2], key)
         action = choose(jax.nn.softmax(policy(h, z)), draw[1])
-        return model.step(h, z, action), (arrival, action)
+        return model.step(h, z, action), (arrival, z, action)
 
-    last, (arrivals, actions) = jax.lax.scan(advance, model.start(s, first_action), draws[:-1])
-    h, prediction, z = jax.tree.map(
+    noise = draws[:-1], jax.random.split(key, len(draws) - 1)
+    last, (arrivals, z, actions) = jax.lax.scan(advance, model.start(s, first_action), noise)
+    h, prediction, index = jax.tree.map(
         lambda earlier, final: jnp.concatenate([earlier, final[None]]),
         arrivals,
         arrive(last, draws[-1, 0]),
     )
-    return Simulation(h, prediction, z, actions)
+    return Simulation(h, prediction, index, z, actions)

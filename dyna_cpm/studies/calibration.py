@@ -12,7 +12,7 @@ from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.figures import GREY, LEARNER_STYLE, diagonal, panels
 from dyna_cpm.evaluation.report import Exhibit, publish
 from dyna_cpm.evaluation.summary import DETAIL, Summary
-from dyna_cpm.studies.learners import compare
+from dyna_cpm.studies.learners import LEARNERS, compare
 from dyna_cpm.tabular.solvers import action_values, optimal_values, start_value
 from dyna_cpm.training.experiment import Request
 
@@ -54,7 +54,8 @@ def run(request: Request, folder: Path) -> CalibrationStudy:
     mdps = [layered_mdp(settings.seed + index) for index in range(settings.seeds)]
     tasks = [_with_behavior(m, skill, settings.discount) for m in mdps for skill in SKILLS.values()]
     optimal = np.array([[start_value(m, optimal_values(m, settings.discount))] for m in mdps])
-    curves = compare(["causal", "non_causal", "h1", "one_step"], tasks, request, SIZES, points=1)
+    learners = {name: LEARNERS[name] for name in ("causal", "non_causal", "h1", "one_step")}
+    curves = compare(learners, tasks, request, SIZES, points=1)
 
     scatter, scatters = panels(len(curves), shared=True)
     by_behavior, (axes,) = panels(1)

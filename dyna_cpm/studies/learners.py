@@ -1,5 +1,7 @@
 """Trains several kinds of learner on the same tabular tasks, and follows their exact values."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -11,10 +13,12 @@ from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.errors import UserError
 from dyna_cpm.evaluation.exact import exact_values
+from dyna_cpm.planning.search import Search
+from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.presets import Changes
 from dyna_cpm.runtime import prepare_jax
+from dyna_cpm.settings import Experiment
 from dyna_cpm.studies.parallel import check_not_stopped, run_all
-from dyna_cpm.training.checkpoint import select
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.loop import Loop
 from dyna_cpm.training.session import build_acting, run_chunks
@@ -32,29 +36,38 @@ class Curve(NamedTuple):
     env_steps: list[float]
     real: Float[np.ndarray, "points runs"]
     predicted: Float[np.ndarray, "points runs"]
+    agents: Strategy
+    experiment: Experiment
 
 
 def compare(
-    names: list[str], mdps: list[Mdp], request: Request, sizes: Changes, points: int
+    learners: Mapping[str, Changes], mdps: list[Mdp], request: Request, sizes: Changes, points: int
 ) -> dict[str, Curve]:
-    """One run of each learner for each MDP, from the experience of that MDP's behavior."""
+    """One run of each learner for each MDP, from that MDP's behavior or from its own planner."""
     prepare_jax()
     entry = EnvEntry.of_mdp("", mdps[0])
 
     def train(name: str) -> Curve:
-        experiment = request.resolve(entry, sizes, LEARNERS[name], {"behavior": "default"})
+        plans = "planner" in learners[name]
+        behavior = {} if plans else {"behavior": "default"}
+        experiment = request.resolve(entry, sizes, learners[name], behavior)
         experiment = experiment.model_copy(update={"seeds": len(mdps)})
         if experiment.network.memory:
             raise UserError("Exact values need a policy without memory. Leave network.memory out.")
-        sources = [build_acting(TabularEnv.from_mdp(m), m.behavior, experiment) for m in mdps]
+        sources = [
+            build_acting(TabularEnv.from_mdp(m), None if plans else m.behavior, experiment)
+            for m in mdps
+        ]
         loop = Loop(experiment, jax.tree.map(lambda *x: np.stack(x), *sources), source_axis=0)
-        steps, values = [], []
+        search = Search.of(loop.architecture, experiment) if plans else None
+        steps, values, agents = [], [], []
         for state, record in run_chunks(loop, loop.init(), 0):
             check_not_stopped()
             if record["updates"] * points >= (len(steps) + 1) * experiment.updates:
-                weights = select(state.learner.weights, slice(None))
+                agents = [replace(loop.agents(state), search=search)]
                 steps.append(float(np.mean(record["env_steps"])))
-                values.append(exact_values(loop.architecture, weights, mdps, experiment.discount))
-        return Curve(steps, np.array([v[0] for v in values]), np.array([v[1] for v in values]))
+                values.append(exact_values(agents[0], mdps, experiment.discount))
+        real, predicted = np.swapaxes(values, 0, 1)
+        return Curve(steps, real, predicted, agents[0], experiment)
 
-    return dict(zip(names, run_all(train, names, "learners"), strict=True))
+    return dict(zip(learners, run_all(train, list(learners), "learners"), strict=True))

@@ -8,7 +8,7 @@ from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.figures import GREY, LEARNER_STYLE, band, panels
 from dyna_cpm.evaluation.report import Exhibit, publish
 from dyna_cpm.evaluation.summary import Summary
-from dyna_cpm.studies.learners import compare
+from dyna_cpm.studies.learners import LEARNERS, compare
 from dyna_cpm.tabular.solvers import optimal_values, start_value
 from dyna_cpm.training.experiment import Request
 
@@ -43,7 +43,7 @@ def run(request: Request, folder: Path) -> OffPolicyStudy:
     settings = request.over(SIZES, {"env": "", "discount": mdp.discount})
     optimal = start_value(mdp, optimal_values(mdp, settings.discount))
     names = ["causal", "non_causal", "one_step"]
-    curves = compare(names, [mdp] * settings.seeds, request, SIZES, points=25)
+    curves = compare({name: LEARNERS[name] for name in names}, [mdp] * settings.seeds, request, SIZES, points=25)
 
     figure, axes = panels(len(names), shared=True)
     final = {}

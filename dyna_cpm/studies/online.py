@@ -14,11 +14,9 @@ from dyna_cpm.evaluation.estimates import Estimate, interquartile_mean
 from dyna_cpm.evaluation.figures import LEARNER_STYLE, band, panels, point_intervals
 from dyna_cpm.evaluation.report import Exhibit, Listing, publish
 from dyna_cpm.evaluation.summary import DETAIL, Summary
-from dyna_cpm.evaluation.teams import TrainedAgents
 from dyna_cpm.runtime import prepare_jax
 from dyna_cpm.studies.learners import LEARNERS
 from dyna_cpm.studies.parallel import check_not_stopped, run_all
-from dyna_cpm.training.checkpoint import select
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.session import build_loop
 
@@ -111,7 +109,7 @@ def _train(request: Request, seed: int, name: str, env_name: str) -> Run:
         check_not_stopped()
         state, sums = loop.run(state, start, stop)
         curve.append(sums["score"][0] / sums["episodes"][0] if sums["episodes"][0] else curve[-1])
-    agents = TrainedAgents(loop.architecture, select(state.learner.weights, slice(None)))
+    agents = loop.agents(state)
     played = play(env, agents, experiment.discount, seed)
     error = played.predicted.mean() / (played.returns.mean() or 1) - 1
     return Run(curve[1:], float(played.score.mean()), float(error))

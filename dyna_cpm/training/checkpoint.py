@@ -8,7 +8,9 @@ import numpy as np
 import safetensors.numpy
 
 from dyna_cpm.backdoors import make_backdoor
-from dyna_cpm.networks.agent import Architecture, Weights
+from dyna_cpm.networks.agent import Architecture
+from dyna_cpm.planning.strategy import Strategy
+from dyna_cpm.settings import names_class
 from dyna_cpm.storage import FORMAT_VERSION, replacing
 from dyna_cpm.training.run_folder import Header, damaged
 
@@ -44,24 +46,27 @@ def load(path: Path, template: Tree) -> Tree:
         raise damaged(path, error) from None
 
 
-def load_agent(path: Path) -> tuple[Architecture, Weights]:
-    """Only the agent of a checkpoint. Its weights lead with a seed axis."""
+def load_agents(path: Path, may_import: bool = False) -> Strategy:
+    """Only the agents of a checkpoint, on a seed axis.
+
+    Where the backdoor is the user's code, the model is left out unless that `may_import`.
+    """
     header = Header.read(path)
-    backdoor = make_backdoor(header.backdoor, header.spec)
-    architecture = Architecture(header.spec, header.network, backdoor)
+    whole = may_import or not names_class(header.backdoor)
+    backdoor = make_backdoor(header.backdoor if whole else "none", header.spec, header.network)
+    architecture = Architecture(header.spec, header.network, backdoor, header.frames)
     shapes = jax.eval_shape(
         lambda: jax.vmap(architecture.init)(jax.random.split(jax.random.key(0), header.seeds))
     )
+    if not whole:
+        params = {name: x for name, x in shapes.params.items() if name.startswith("actor_critic")}
+        shapes = shapes._replace(params=params)
     weights = load(path, {"learner": {"weights": shapes}})["learner"]["weights"]
-    return architecture, jax.device_put(weights)
-
-
-def select(weights: Weights, seeds: int | slice) -> Weights:
-    return jax.device_put(jax.tree.map(lambda x: np.asarray(x)[seeds], weights))
+    return Strategy(architecture, jax.device_put(weights))
 
 
 def copy_agent(source: Path, target: Path) -> None:
-    save(target, Header.read(source), {"learner": {"weights": load_agent(source)[1]}})
+    save(target, Header.read(source), {"learner": {"weights": load_agents(source).weights}})
 
 
 def _name(key: Any) -> str:

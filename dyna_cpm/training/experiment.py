@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.errors import UserError, suggest
-from dyna_cpm.presets import PRESETS, Changes, defaults_for, merge
+from dyna_cpm.presets import PRESETS, WITH_FRAMES, Changes, defaults_for, merge
 from dyna_cpm.settings import MAX_AGENTS, Experiment
 from dyna_cpm.storage import PathLike
 
@@ -45,6 +45,10 @@ class Request:
     def changes(self) -> dict[str, Any]:
         return merge(self.file, self.flags)
 
+    def under(self, implied: Changes) -> "Request":
+        """With what a switch implies, wherever the config file does not say otherwise."""
+        return replace(self, file=merge(implied, self.file))
+
     def over(self, *below: Changes) -> Experiment:
         """The checked experiment that results from laying this request over `below`."""
         try:
@@ -56,7 +60,8 @@ class Request:
         asked = self.over({"env": ""}, *below)
         defaults = defaults_for(env.spec, asked.behavior is not None, env.copies)
         own = {"env": "", "discount": env.discount}
-        experiment = self.over(defaults, own, *below, PRESETS[asked.preset])
+        drawing = WITH_FRAMES if asked.frames.steps else {}
+        experiment = self.over(defaults, own, env.defaults, drawing, *below, PRESETS[asked.preset])
         if experiment.epsilon is not None and experiment.behavior is None:
             raise UserError(
                 f"{self.place('epsilon')} sets the exploration of a --behavior, and none is given. "
@@ -72,12 +77,21 @@ class Request:
                 f"{self.file_name}: with simulation.depth 0 and loss.real 0 nothing is learned. "
                 "Use the preset 'no-simulation'."
             )
+        if experiment.planner is None:
+            self.refuse(["depth", "simulations"], "is for a --planner, and none is given")
+        elif experiment.behavior is not None:
+            self.refuse(["planner"], "would be the behavior, and a --behavior is given")
+        if experiment.frames.steps and not (env.spec.is_grid and experiment.simulation.depth):
+            raise UserError(
+                "A frame model needs pictures to draw and a simulation.depth above 0. Leave "
+                "--frames and frames.steps out."
+            )
         return experiment.model_copy(update={"env": env.name})
 
     def refuse(self, keys: Iterable[str], reason: str) -> None:
         """For settings that would have no effect."""
         for key in keys:
-            if key in self.changes:
+            if self.changes.get(key) is not None:
                 raise UserError(f"{self.place(key)} {reason}. Leave it out.")
 
     def place(self, key: str) -> str:
@@ -94,12 +108,19 @@ class Request:
         if error["type"] == "model_type":
             return f"{place} must be a table, such as [{last}]."
         if error["type"] != "extra_forbidden":
-            return f"{place} is {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."
+            cause = error["msg"].removeprefix("Value error, ")
+            stop = "" if cause.endswith((".", "?")) else "."
+            return f"{place} is {error['input']!r}: {cause[0].lower()}{cause[1:]}{stop}"
         known = dict(flatten(self.kind(env="").model_dump()))
         name = next(
             (key for key in known if key.rpartition(".")[2] == last), ".".join(error["loc"])
         )
         return f"{place} is not a setting. {suggest(name, [*known, *self.kind.model_fields])}"
+
+
+def backdoor_name(backdoor: str | type | None) -> str | None:
+    is_class = isinstance(backdoor, type)
+    return f"{backdoor.__module__}:{backdoor.__qualname__}" if is_class else backdoor
 
 
 def read_sweep(sweep: str | Changes | None) -> Changes | None:

@@ -82,5 +82,4 @@ class HostLoop(Loop):
 @jax.jit
 def _each_seed(weights: Weights) -> list[Weights]:
     """Copies, which outlive the update that consumes the state."""
-    seeds = range(len(weights.units.value_mean))
-    return [jax.tree.map(lambda x, seed=seed: x[seed], weights) for seed in seeds]
+    return [weights.select(seed) for seed in range(len(weights.units.value_mean))]

@@ -16,6 +16,7 @@ from dyna_cpm.errors import EnvError, NonFiniteError
 from dyna_cpm.experience.sources import FAULT, Metrics, Source
 from dyna_cpm.learning.learner import Learner, LearnerState
 from dyna_cpm.networks.agent import Agent, Architecture
+from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.runtime import quick_compiler_options
 from dyna_cpm.settings import Experiment
 from dyna_cpm.spec import EnvSpec
@@ -34,7 +35,8 @@ class TrainState(NamedTuple):
 
 
 def architecture_for(spec: EnvSpec, experiment: Experiment) -> Architecture:
-    return Architecture(spec, experiment.network, make_backdoor(experiment.backdoor, spec))
+    backdoor = make_backdoor(experiment.backdoor, spec, experiment.network)
+    return Architecture(spec, experiment.network, backdoor, experiment.frames)
 
 
 class Loop:
@@ -86,6 +88,10 @@ class Loop:
     def run(self, state: TrainState, start: int, stop: int) -> tuple[TrainState, Sums]:
         """Performs updates `start` to `stop`, consuming `state`. Returns the summed metrics."""
         return self._run_on(self.source, state, start, stop)
+
+    def agents(self, state: TrainState) -> Strategy:
+        """A copy, which outlives the next run."""
+        return Strategy(self.architecture, state.learner.weights).select(slice(None))
 
     def close(self) -> None:
         """Releases the environments, where they are on the host."""

@@ -1,9 +1,9 @@
 """Refuses a run that would not fit in memory, before anything is allocated."""
 
 import jax
-import psutil
 
 from dyna_cpm.errors import UserError
+from dyna_cpm.runtime import free_memory
 from dyna_cpm.training.loop import Loop
 
 
@@ -16,10 +16,9 @@ def compile_if_it_fits(loop: Loop) -> None:
         "network.width": _bytes(shapes.learner),
     }
     mesh, share = loop.sharing.mesh, loop.sharing.mesh.size if loop.sharing.by_seed else 1
-    statistics = mesh.local_devices[0].memory_stats()
     # The devices of a CPU share one memory, in which a checkpoint then joins their parts.
-    copies = 1 if statistics else len(mesh.local_devices)
-    free = statistics["bytes_limit"] if statistics else psutil.virtual_memory().available
+    copies = 1 if mesh.local_devices[0].memory_stats() else len(mesh.local_devices)
+    free = free_memory()
     sizes = {setting: size * copies / share for setting, size in sizes.items()}
     joined = sum(sizes.values()) if copies > 1 else 0
 

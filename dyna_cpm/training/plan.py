@@ -38,6 +38,7 @@ def plan_training(request: Request, given: Any, out: PathLike | None, resume: bo
     run = _run_to_resume(out, env) if resume else None
     if run is not None:
         experiment = _continue(run, request, env)
+        run.check_named_again(experiment.backdoor, request.changes.get("backdoor"))
         if env is None or not names_code(experiment.env):
             env = run.read_env(experiment)
         if run.checkpoint.is_file():

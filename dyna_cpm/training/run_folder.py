@@ -16,7 +16,14 @@ from safetensors import SafetensorError, safe_open
 from dyna_cpm.envs.catalog import FROM_PYTHON, find_env, names_code
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.errors import UserError
-from dyna_cpm.settings import BackdoorKind, Experiment, LogExperiment, NetworkSettings
+from dyna_cpm.settings import (
+    BackdoorKind,
+    Experiment,
+    FrameSettings,
+    LogExperiment,
+    NetworkSettings,
+    names_class,
+)
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.storage import PathLike, check_version, write_atomically, write_json
 
@@ -27,6 +34,7 @@ class Header(BaseModel):
     spec: EnvSpec
     network: NetworkSettings
     backdoor: BackdoorKind
+    frames: FrameSettings = FrameSettings()
     seeds: int
     updates: int
     env_steps: int
@@ -147,10 +155,25 @@ class RunFolder:
             )
         return find_env(experiment.env)
 
+    def check_named_again(self, stored: str, named: str | None) -> None:
+        """For a job that needs the run's backdoor."""
+        if named is None and names_class(stored):
+            raise UserError(
+                f"{self.path} was trained with a backdoor of your own, and opening a run imports "
+                f"no code. Name it again: --backdoor {stored}"
+            )
+        if named is not None and named.replace(" ", "") != stored:
+            raise UserError(
+                f"--backdoor is '{named}', but {self.path} was trained with '{stored}'. A model "
+                "has only the one that it was trained with."
+            )
+
     def resume_command(self, experiment: Experiment) -> str:
         if experiment.env.startswith(FROM_PYTHON):
-            return f"dyna_cpm.train(env, resume=True, out={str(self.path)!r})"
+            own = f", backdoor={experiment.backdoor!r}" * names_class(experiment.backdoor)
+            return f"dyna_cpm.train(env{own}, resume=True, out={str(self.path)!r})"
         env = [experiment.env] if names_code(experiment.env) else []
+        env += ["--backdoor", experiment.backdoor] if names_class(experiment.backdoor) else []
         return shlex.join(["dyna-cpm", "train", *env, "--resume", "--out", str(self.path)])
 
     def append_metrics(self, record: dict[str, Any]) -> None:

@@ -17,11 +17,13 @@ from dyna_cpm.errors import EnvError, NonFiniteError, UserError
 from dyna_cpm.experience.behaviors import Behavior, FixedIntent, OtherAgent, OwnPolicy
 from dyna_cpm.experience.sources import Acting, ActingState
 from dyna_cpm.interfaces import Environment
+from dyna_cpm.planning.search import Search
 from dyna_cpm.settings import Experiment
+from dyna_cpm.spec import EnvSpec
 from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
 from dyna_cpm.training import checkpoint
 from dyna_cpm.training.host_loop import HostLoop
-from dyna_cpm.training.loop import Loop, TrainState
+from dyna_cpm.training.loop import Loop, TrainState, architecture_for
 from dyna_cpm.training.plan import BehaviorSource
 from dyna_cpm.training.processes import anyone, is_first, to_host, wait_for_all
 from dyna_cpm.training.run_folder import Header, RunFolder
@@ -47,21 +49,25 @@ def build_loop(
             f"{experiment.env} steps in Python and feeds one device. Leave --devices and "
             "--coordinator out."
         )
-    return HostLoop(experiment, env, build_behavior(behavior, experiment))
+    return HostLoop(experiment, env, build_behavior(behavior, experiment, env.spec))
 
 
 def build_acting(env: Environment, behavior: BehaviorSource, experiment: Experiment) -> Acting:
-    return Acting(env, build_behavior(behavior, experiment), experiment.acting, experiment.replay)
+    built = build_behavior(behavior, experiment, env.spec)
+    return Acting(env, built, experiment.acting, experiment.replay)
 
 
-def build_behavior(source: BehaviorSource, experiment: Experiment) -> Behavior:
+def build_behavior(source: BehaviorSource, experiment: Experiment, spec: EnvSpec) -> Behavior:
+    if experiment.planner is not None:
+        at_once = experiment.agents * experiment.acting.environments
+        search = Search.of(architecture_for(spec, experiment), experiment, at_once)
+        return OwnPolicy(experiment.acting, search)
     if source is None:
         return OwnPolicy(experiment.acting)
     if isinstance(source, Path):
-        architecture, weights = checkpoint.load_agent(source)
         epsilon = DEFAULT_EPSILON if experiment.epsilon is None else experiment.epsilon
-        first_seed = checkpoint.select(weights, 0)
-        return OtherAgent(architecture, first_seed, jax.device_put(np.float32(epsilon)))
+        first_seed = checkpoint.load_agents(source).select(0)
+        return OtherAgent(first_seed, jax.device_put(np.float32(epsilon)))
     return FixedIntent.from_table(source)
 
 
@@ -108,6 +114,7 @@ def train_in(
             spec=loop.architecture.spec,
             network=experiment.network,
             backdoor=experiment.backdoor,
+            frames=experiment.frames,
             seeds=experiment.agents,
             updates=updates,
             env_steps=round(np.mean(_env_steps(state))),

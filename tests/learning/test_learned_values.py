@@ -15,7 +15,7 @@ from dyna_cpm.envs.mdp_file import read_mdp
 from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.evaluation.episodes import play
 from dyna_cpm.evaluation.exact import exact_values
-from dyna_cpm.evaluation.teams import TrainedAgents
+from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.presets import FULL_STATE, merge
 from dyna_cpm.studies.learners import compare
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
@@ -62,7 +62,7 @@ def test_off_policy_learning_closes_the_gap_and_keeps_to_what_was_tried():
 
 def learn_online(mdp, *changes):
     loop = online_loop(TabularEnv.from_mdp(mdp), FULL_STATE, {"discount": mdp.discount}, *changes)
-    return exact_values(loop.architecture, trained(loop).learner.weights, [mdp], mdp.discount)
+    return exact_values(loop.agents(trained(loop)), [mdp], mdp.discount)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_the_lstm_recalls_a_cue_at_any_scale_of_reward(prize):
     env = Cue(np.float32(prize))
     loop = online_loop(env, {"discount": 1.0, "replay": {"window_length": 6}})
     played = play(
-        env, TrainedAgents(loop.architecture, trained(loop).learner.weights), 1.0, 0, episodes=500
+        env, Strategy(loop.architecture, trained(loop).learner.weights), 1.0, 0, episodes=500
     )
     assert played.score.mean() / prize > 0.97
     assert played.predicted.mean() / prize == pytest.approx(1, abs=0.05)

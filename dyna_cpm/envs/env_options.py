@@ -1,0 +1,22 @@
+"""Options that follow an environment's name, as in mini-pacman:mode=hunt,nghosts=1."""
+
+from typing import Self
+
+from pydantic import ValidationError
+
+from dyna_cpm.errors import UserError, suggest
+from dyna_cpm.settings import Settings
+
+
+class EnvOptions(Settings):
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        family, _, text = name.partition(":")
+        pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
+        try:
+            return cls.model_validate_strings({k.strip(): v.strip() for k, _, v in pairs})
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            key = str(error["loc"][0])
+            mend = f"{error['msg']}." if key in cls.model_fields else suggest(key, cls.model_fields)
+            raise UserError(f"{family} cannot take {key}={error['input']}. {mend}") from None

@@ -1,0 +1,131 @@
+"""The paper's table 6: the frames that a model imagines, after seeing the start of an episode."""
+
+from contextlib import closing
+from functools import partial
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from dyna_cpm.backdoors.inference import action_chances
+from dyna_cpm.envs.jax_pool import open_pool
+from dyna_cpm.envs.pools import HostEnv, Opening
+from dyna_cpm.evaluation.teams import EVALUATION_STREAM, RUNNING, Player, deciders
+from dyna_cpm.interfaces import Decision, Environment, Percept
+from dyna_cpm.networks.agent import Agent
+from dyna_cpm.networks.inputs import unit_grids
+from dyna_cpm.planning.strategy import Strategy
+from dyna_cpm.sampling import choose
+
+Kind = Literal["free", "forced-actions", "forced-actions-and-z"]
+KINDS: dict[Kind, str] = {
+    "free": "Free",
+    "forced-actions": "Actions forced",
+    "forced-actions-and-z": "Actions and z forced",
+}
+
+
+class Footage(NamedTuple):
+    """The first T steps of N real episodes."""
+
+    percepts: Percept
+    actions: Int[np.ndarray, "N T"]
+    running: Bool[np.ndarray, "N T"]
+    score: Float[np.ndarray, "N"]
+
+
+def watch(
+    env: Environment | HostEnv, agents: Strategy, episodes: int, steps: int, seed: int
+) -> Footage:
+    """Of the first agent, without exploration."""
+    size = (env.size if isinstance(env, HostEnv) else None) or episodes
+    opening = Opening(size, (seed, EVALUATION_STREAM), restarts=False, threads=False)
+    rows, score = [], np.zeros(size)
+    with closing(open_pool(env, opening)) as pool:
+        player = Player(pool, deciders(agents)[0])
+        player.begin(0)
+        for _ in range(steps):
+            percept = jax.tree.map(np.array, player.percept)
+            _, reward, status = player.step()
+            score += reward * (status == RUNNING)
+            rows.append((percept, player.percept.previous_action, status == RUNNING))
+    stacked = jax.tree.map(lambda *x: np.stack(x, 1), *rows)
+    return jax.tree.map(lambda x: x[:episodes], Footage(*stacked, score))
+
+
+def real_frames(agent: Strategy, footage: Footage) -> Float[np.ndarray, "N T *frame"]:
+    """NaN once an episode is over."""
+    frames = unit_grids(agent.weights.inputs, footage.percepts.observation)[0]
+    return np.where(footage.running[..., None, None, None], frames, np.nan)
+
+
+def after_context(
+    real: Float[np.ndarray, "T *frame"], drawn: Float[np.ndarray, "samples K *frame"], kind: Kind
+) -> Float[np.ndarray, "samples T *frame"]:
+    """Rollouts lined up with the real frames. Forced ones stop where the episode does."""
+    context = len(real) - drawn.shape[1]
+    padded = np.pad(drawn, [(0, 0), (context, 0), *[(0, 0)] * 3], constant_values=np.nan)
+    return padded if kind == "free" else padded + 0 * real
+
+
+@jax.jit
+def intents(strategy: Strategy, percepts: Percept) -> Float[Array, "N T A"]:
+    agent = Agent(strategy.architecture, strategy.weights)
+    return jax.vmap(lambda one: _retrace(agent, one)[1])(percepts)
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def imagine(
+    strategy: Strategy, footage: Footage, context: int, kind: Kind, samples: int, key: PRNGKeyArray
+) -> Float[Array, "N samples T-context *frame"]:
+    """The model sees `context` real frames, and draws each later one. One agent's weights."""
+    agent = Agent(strategy.architecture, strategy.weights)
+    one = jax.vmap(partial(_rollout, agent, context, kind), (None, None, 0))
+    keys = jax.random.split(key, (len(footage.actions), samples))
+    return jax.vmap(one)(footage.percepts, footage.actions, keys)
+
+
+def _retrace(agent: Agent, percepts: Percept) -> tuple[Float[Array, "T S"], Float[Array, "T A"]]:
+    states, _ = agent.unroll(agent.architecture.blank_memory(), percepts)
+    allowed = agent.architecture.spec.allowed(percepts.observation)
+    return states, jax.nn.softmax(agent.policy(states, allowed))
+
+
+def _rollout(
+    agent: Agent,
+    context: int,
+    kind: Kind,
+    percepts: Percept,
+    actions: Int[Array, "T"],
+    key: PRNGKeyArray,
+) -> Float[Array, "T-context *frame"]:
+    (states, intent), (root_key, sight_key, key) = (
+        _retrace(agent, percepts),
+        jax.random.split(key, 3),
+    )
+    allowed, no_exploration = agent.architecture.spec.allowed(percepts.observation), jnp.zeros(())
+    decisions = Decision(actions, intent, jnp.zeros(len(actions)), allowed)
+    sightings = agent.sightings(percepts, decisions, states, sight_key)
+
+    def step(h: Array, now: tuple) -> tuple[Array, Array]:
+        sighting, action, (frame_key, z_key, draw_key) = now
+        draws = jax.random.uniform(draw_key, (2,))
+        if kind == "forced-actions-and-z":
+            z = agent.recognise(h, sighting).z
+        else:
+            index = choose(jax.nn.softmax(agent.predict(h).backdoor_logits), draws[0])
+            z = agent.imagine(h, index, z_key)
+        if kind == "free":
+            # Where z does not give the action, pi_h does.
+            told = action_chances(agent.architecture.backdoor, z, no_exploration)
+            learned = jax.nn.softmax(agent.inner_policy(h, z, jnp.ones(())))
+            action = choose(jnp.where(told.any(), told, learned), draws[1])
+        return agent.step(h, z, action), agent.frame(h, None, frame_key).frame
+
+    root = context - 1
+    first = choose(intent[root], jax.random.uniform(root_key)) if kind == "free" else actions[root]
+    later = jax.tree.map(lambda x: x[context:], (sightings, actions))
+    keys = jax.random.split(key, (len(actions) - context, 3))
+    return jax.lax.scan(step, agent.start(states[root], first), (*later, keys))[1]
