@@ -15,7 +15,9 @@ SECTIONS = ("timings", "search", "host", "logs", "races", "races_of_16", "bsuite
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--torch-peers", required=True, help="A Python with d3rlpy and sb3.")
-    parser.add_argument("--jax-peers", required=True, help="A Python with rejax, mctx and this project.")
+    parser.add_argument(
+        "--jax-peers", required=True, help="A Python with rejax, mctx and this project."
+    )
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--cases", nargs="+", help="Only the cases whose names hold one of these.")
     parser.add_argument("--seeds", type=int, help="For logs and bsuite_scores.")

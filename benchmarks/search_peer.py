@@ -58,7 +58,9 @@ def theirs(model: Model, discount: float, simulations: int, roots: Roots) -> Int
     def chance(_: None, key: Array, z: Array, afterstate: tuple) -> tuple:
         (h, node), z = afterstate, jnp.maximum(z, 0)
         output = mctx.ChanceRecurrentFnOutput(
-            action_logits=jax.vmap(model.inner_policy, (0, 0, None))(h, View(z), jnp.array(EXPLORED)),
+            action_logits=jax.vmap(model.inner_policy, (0, 0, None))(
+                h, View(z), jnp.array(EXPLORED)
+            ),
             value=node.anchor[lanes, z],
             reward=node.reward,
             discount=node.carried,
@@ -85,7 +87,10 @@ def rates(search: Callable[[Roots], Array], roots: Roots) -> dict[str, float]:
 
 
 def main(run: Path, mdp_file: Path) -> None:
-    mdp, strategy = read_mdp(mdp_file), load_agents(run / "checkpoints/latest.safetensors").select(0)
+    mdp, strategy = (
+        read_mdp(mdp_file),
+        load_agents(run / "checkpoints/latest.safetensors").select(0),
+    )
     agent, discount = Agent(strategy.architecture, strategy.weights), mdp.discount
     index = np.resize(np.flatnonzero(mdp.mean_reward.any(1)), 256)
     s, _ = agent.unroll((), Percept(index, index >= 0, 0 * index))
@@ -107,7 +112,9 @@ def main(run: Path, mdp_file: Path) -> None:
         quality = {
             side: {
                 "regret": regret(searches[side](learned)),
-                "regret_in_exact_model": regret(jax.jit(partial(f, exact, discount, simulations))(blind)),
+                "regret_in_exact_model": regret(
+                    jax.jit(partial(f, exact, discount, simulations))(blind)
+                ),
             }
             for side, f in sides.items()
         }
@@ -115,9 +122,12 @@ def main(run: Path, mdp_file: Path) -> None:
             row = {
                 "name": f"MCTS, batch {batch}, {simulations} simulations",
                 "peer": "mctx stochastic_muzero_policy",
-                "ratio": found["dyna_cpm"]["searches_per_second"] / found["mctx"]["searches_per_second"],
+                "ratio": found["dyna_cpm"]["searches_per_second"]
+                / found["mctx"]["searches_per_second"],
             }
-            print(json.dumps(row | {side: found[side] | quality[side] for side in sides}), flush=True)
+            print(
+                json.dumps(row | {side: found[side] | quality[side] for side in sides}), flush=True
+            )
 
 
 if __name__ == "__main__":

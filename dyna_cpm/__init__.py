@@ -1,12 +1,14 @@
 """A Dyna agent with a causal partial model. Each command is a function of the same name."""
 
 from dyna_cpm.commands.analyze import analyze
+from dyna_cpm.commands.baselines import baselines
 from dyna_cpm.commands.calibrate import calibrate
 from dyna_cpm.commands.collect import collect
 from dyna_cpm.commands.evaluate import evaluate
 from dyna_cpm.commands.improve import improve
 from dyna_cpm.commands.load_policy import load_policy
 from dyna_cpm.commands.make_env import make_env
+from dyna_cpm.commands.psr import psr
 from dyna_cpm.commands.rollouts import rollouts
 from dyna_cpm.commands.study import study
 from dyna_cpm.commands.train import train
@@ -19,12 +21,14 @@ __all__ = [
     "NonFiniteError",
     "UserError",
     "analyze",
+    "baselines",
     "calibrate",
     "collect",
     "evaluate",
     "improve",
     "load_policy",
     "make_env",
+    "psr",
     "rollouts",
     "study",
     "train",

@@ -23,6 +23,8 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         dyna_cpm.calibrate,
         dyna_cpm.rollouts,
         dyna_cpm.analyze,
+        dyna_cpm.baselines,
+        dyna_cpm.psr,
         dyna_cpm.study,
     )
 }

@@ -15,6 +15,7 @@ from dyna_cpm.errors import UserError
 from dyna_cpm.interfaces import Memory, Percept
 from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.spec import EnvSpec
+from dyna_cpm.tabular.options import Options
 
 
 class PolicyDecision(NamedTuple):
@@ -127,6 +128,27 @@ class AgentPolicy(Policy):
                 f"{array.dtype} in shape {array.shape}."
             )
         return array.astype(np.float32)
+
+
+class OptionPolicy(Policy):
+    """An agent from `train --options`. It gives the environment's own actions, one at a time."""
+
+    def __init__(self, chooser: AgentPolicy, options: Options, actions: int, seed: int | None):
+        super().__init__(range(actions), seed)
+        self._chooser, self._options, self._choices = chooser, options, options.choices
+
+    def _decide(
+        self, memory: Any, observation: Any, mask: Any, previous: int | None
+    ) -> tuple[np.ndarray, float, Any]:
+        """The probabilities are those of the option that is running, once it has been drawn."""
+        inner, choice, option = memory or (None, None, None)
+        chances, value, following = self._chooser._decide(inner, observation, mask, choice)
+        state = int(np.asarray(observation).item())
+        if option is None or self._options.stops[state, option]:
+            inner, choice = following, int(self._rng.choice(len(chances), p=chances))
+            option = self._choices[state, choice]
+        action = self._options.policy[state, option]
+        return np.eye(len(self.actions))[action], value, (inner, choice, option)
 
 
 def _packed(spec: EnvSpec, observation: Any, mask: Any) -> tuple:

@@ -77,6 +77,16 @@ OFF_POLICY: Changes = {"loss": {"real": 0.0, "simulated": 1.0}}
 # A fixed behavior rarely takes the best actions, and none of its experience goes stale.
 OFF_POLICY_TABLE: Changes = {"steps": 1_000_000, "replay": {"capacity": 500_000}}
 
+# An option takes several steps, so this keeps about as many steps between two updates.
+OVER_OPTIONS: Changes = {"steps": 150_000, "acting": {"environments": 25, "steps_per_update": 1}}
+
+# Actors that share a plan all go the same way, and the way that pays is rare in the replay.
+WITH_BONUS: Changes = {
+    "steps": 100_000,
+    "acting": {"environments": 10, "steps_per_update": 2},
+    "loss": {"real": 0.0, "simulated": 1.0},
+}
+
 # A foreign logger's z can reveal what the new policy will never see, and pi_h would profit from
 # it. So a log's policy learns from one simulated step; the model is still trained, and checked,
 # to three.

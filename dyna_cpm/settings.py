@@ -23,6 +23,7 @@ Seeds = Annotated[int, Field(ge=1, le=MAX_AGENTS)]
 Values = Annotated[list[int | float], Field(min_length=1)]
 Preset = Literal["default", "h1", "one-step", "no-simulation"]
 Planner = Literal["expectimax", "mcts"]
+Bonus = Literal["recency", "inverse-count", "inverse-root", "variance"]
 SearchDepth = Annotated[int, Field(ge=1, le=10_000)]
 Simulations = Annotated[int, Field(ge=1, le=10_000_000)]
 BACKDOORS = (
@@ -69,6 +70,7 @@ class NetworkSettings(Settings):
     memory: bool = True
     clock: bool = False
     predicts_state: bool = False
+    relative_values: bool = False
     components: Annotated[int, Field(ge=1, le=1024)] = 10
 
 
@@ -87,6 +89,7 @@ class ActingSettings(Settings):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.1
     epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.3
+    bonus_weight: Weight = 0.3
     threads: bool = True
 
     @property
@@ -174,6 +177,8 @@ class Experiment(Settings):
     epsilon: Fraction | None = None
     preset: Preset = "default"
     backdoor: BackdoorKind = "intended-action"
+    options: bool = False
+    bonus: Bonus | None = None
     planner: Planner | None = None
     depth: SearchDepth | None = None
     simulations: Simulations | None = None

@@ -19,7 +19,7 @@ ORDER = [
         "sampling",
         "runtime",
     ],
-    *["envs", "backdoors", "networks", "planning", "logs", "experience", "tabular", "learning"],
+    *["envs", "backdoors", "networks", "planning", "logs", "tabular", "experience", "learning"],
     *["evaluation", "training", "policy", "offline", "studies", "commands"],
     *["__init__", "cli", "__main__"],
 ]

@@ -54,12 +54,9 @@ def analyze(
     check(Seed, seed, "--seed")
     check_vacant(out)
     entry = find_env(os.fspath(env))
-    if (mdp := entry.mdp) is None:
-        raise UserError(
-            f"analyze needs a tabular MDP, and {entry.name} is not one. Name an MDP file."
-        )
+    mdp = entry.table("analyze")
     discount = entry.discount if discount is None else discount
-    behavior = behavior or ("default" if mdp.behavior else "uniform")
+    behavior = behavior or entry.own_behavior
     table = named_behavior(mdp, behavior, epsilon, discount)
 
     optimal = start_value(mdp, optimal_values(mdp, discount, mdp.horizon))

@@ -59,8 +59,7 @@ def collect(
         raise UserError(f"--out {out} must end in {' or '.join(suffixes)} for {entry.name}.")
     if path.exists():
         raise UserError(f"--out {out} already exists and is never overwritten. Choose another.")
-    own = "default" if entry.mdp and entry.mdp.behavior else "uniform"
-    name = own if behavior is None else os.fspath(behavior)
+    name = entry.own_behavior if behavior is None else os.fspath(behavior)
     experiment = request.resolve(entry, {"behavior": name})
     source = ready_to_act(find_behavior(entry, name, epsilon, experiment.discount), entry, epsilon)
 

@@ -6,6 +6,7 @@ from dyna_cpm.commands.searching import SearchRequest
 from dyna_cpm.errors import UserError, check
 from dyna_cpm.settings import Planner, Seed
 from dyna_cpm.storage import PathLike
+from dyna_cpm.tabular.options import Options
 from dyna_cpm.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -43,10 +44,14 @@ def load_policy(
         from dyna_cpm.offline.playing import EnsemblePolicy
 
         return EnsemblePolicy(Ensemble.load(folder), seed, fallback)
-    seeds = folder.read_experiment().agents
+    experiment = folder.read_experiment()
+    seeds = experiment.agents
     if index not in range(seeds):
         raise UserError(f"index is {index!r}; {run} holds the agents 0 to {seeds - 1}.")
 
-    from dyna_cpm.policy import AgentPolicy
+    from dyna_cpm.policy import AgentPolicy, OptionPolicy
 
-    return AgentPolicy(search.load(index), seed)
+    policy = AgentPolicy(search.load(index), seed)
+    if experiment.options and (mdp := folder.read_env(experiment).mdp):
+        return OptionPolicy(policy, Options.of(mdp, experiment.discount), mdp.num_actions, seed)
+    return policy

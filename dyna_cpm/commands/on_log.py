@@ -57,6 +57,8 @@ class LogTrial:
         elif is_named:
             policy = RunFolder.open(name)
             own_discount = policy.read_experiment().discount
+            if policy.read_experiment().options:
+                raise UserError(f"{name} chooses options, which a log does not show. Use --env.")
         discount = float(own_discount if discount is None else discount)
         return cls(policy, name, read_for_values(log, layout, discount), discount, seeds)
 

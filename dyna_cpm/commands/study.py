@@ -6,10 +6,10 @@ from dyna_cpm.errors import UserError, require, suggest
 from dyna_cpm.evaluation.summary import Summary
 from dyna_cpm.settings import Experiment, LogExperiment
 from dyna_cpm.storage import PathLike, new_folder
-from dyna_cpm.studies import OF_THE_PAPER, ON_LOGS, STUDIES
+from dyna_cpm.studies import OF_THE_PAPER, ON_LOGS, OWN_DISCOUNT, STUDIES, WITHOUT_AGENTS
 from dyna_cpm.training.experiment import Config, Request
 
-FIXED = ("env", "behavior", "epsilon", "backdoor", "preset", "sweep", "planner")
+FIXED = ("env", "behavior", "epsilon", "backdoor", "preset", "sweep", "planner", "bonus", "options")
 """What a study varies or fixes itself."""
 
 
@@ -47,14 +47,15 @@ def study(
         seeds=seeds,
     )
     request.refuse(FIXED, "is set by the study itself")
-    if name in ON_LOGS or name == "exact":
+    if name in ON_LOGS or name in WITHOUT_AGENTS:
         request.refuse(["steps"], f"has no meaning for the study '{name}'")
+    if name in OWN_DISCOUNT:
+        request.refuse(["discount"], f"is each problem's own in the study '{name}'")
     if paper_size and name not in OF_THE_PAPER:
         raise UserError(f"'{name}' is not a study of the paper. Leave --paper-size out.")
     if name == "online":
         require("pgx", "minatar", "The study 'online'")
     if name == "logs":
-        request.refuse(["discount"], "is each problem's own in the study 'logs'")
         require("gymnasium", "all", "The study 'logs'")
         require("icu_sepsis", "all", "The study 'logs'")
     folder = new_folder(out, f"study-{name}")

@@ -13,7 +13,7 @@ from dyna_cpm.commands.trial import Trial
 from dyna_cpm.errors import Interrupted, UserError, check, require
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.presets import FRAME_STEPS, Changes
-from dyna_cpm.settings import Count, Planner, Preset
+from dyna_cpm.settings import Bonus, Count, Planner, Preset
 from dyna_cpm.storage import PathLike, new_folder, write_atomically
 from dyna_cpm.training.experiment import Config, Request, backdoor_name, read_sweep
 from dyna_cpm.training.interrupts import deferred_interrupt
@@ -32,6 +32,8 @@ def train(
     depth: int | None = None,
     simulations: int | None = None,
     frames: bool = False,
+    options: bool = False,
+    bonus: Bonus | None = None,
     preset: Preset | None = None,
     discount: float | None = None,
     seed: int | None = None,
@@ -58,6 +60,8 @@ def train(
         depth: Of the search, counting decisions and chances. Default: 3; for mcts, the model's.
         simulations: Of mcts, for each decision. Default: 50.
         frames: Also learn to draw frames, for the command rollouts.
+        options: Act and simulate over the MDP's options too. --steps then counts decisions.
+        bonus: Learn from an explorer's steps: recency, inverse-count, inverse-root or variance.
         preset: default, or a baseline: h1, one-step or no-simulation.
         discount: Default: the environment's own, else 0.99.
         seed: The first seed. Default: 0.
@@ -78,6 +82,8 @@ def train(
         behavior=None if behavior is None else os.fspath(behavior),
         epsilon=epsilon,
         backdoor=backdoor_name(backdoor),
+        options=options or None,
+        bonus=bonus,
         planner=planner,
         depth=depth,
         simulations=simulations,
@@ -177,7 +183,8 @@ def _report(plan: Plan, run: RunFolder, writes: bool) -> Performance:
     performance, _ = trial.perform(run.path)
     if writes:
         settings = [name for name, _ in experiment.variants]
-        figure = learning_curves(run.read_metrics(), settings, experiment.behavior is None)
+        is_own = experiment.behavior is None and experiment.bonus is None
+        figure = learning_curves(run.read_metrics(), settings, is_own)
         caption = "The episodes that the agent learned from, and its prediction losses."
         publish(performance, title, [Exhibit("learning", figure, caption)])
     return performance

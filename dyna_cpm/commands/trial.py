@@ -17,6 +17,7 @@ from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.settings import Experiment, Fraction, Seed, Seeds
 from dyna_cpm.storage import PathLike
+from dyna_cpm.training.plan import as_trained
 from dyna_cpm.training.run_folder import Header, RunFolder
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Trial:
                 f"{run} was learned from a log. Name an --env or a --log to test it on."
             )
         entry = folder.read_env(experiment) if env is None else find_env(env)
+        entry = as_trained(entry, experiment)
         if not folder.from_log:
             Header.read(folder.checkpoint).check_fits(entry, f"The run {run}")
         if (seeds or 0) > experiment.agents:

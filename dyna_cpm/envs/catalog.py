@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dyna_cpm.envs.bears import BearOptions, bear_mdp
+from dyna_cpm.envs.deep_sea import SeaOptions, deep_sea
 from dyna_cpm.envs.entry import EnvEntry
+from dyna_cpm.envs.env_options import EnvOptions
+from dyna_cpm.envs.four_rooms import RoomsOptions, four_rooms
 from dyna_cpm.envs.maze_options import MazeOptions
 from dyna_cpm.envs.mdp_file import read_mdp
 from dyna_cpm.envs.pacman_options import PacmanOptions
+from dyna_cpm.envs.pomdp import POMDPS
 from dyna_cpm.envs.registries import bsuite_env, gymnasium_env, gymnax_env
 from dyna_cpm.envs.users import users_env
 from dyna_cpm.errors import UserError, require, suggest
@@ -37,6 +41,30 @@ FROM_PYTHON = "<python>"
 def _bear(name: str, _: str) -> EnvEntry:
     mdp = bear_mdp(name.startswith("avoid"), BearOptions.parse(name).teddy)
     return EnvEntry.of_mdp(name, mdp)
+
+
+def _four_rooms(name: str, _: str) -> EnvEntry:
+    return EnvEntry.of_mdp(name, four_rooms(RoomsOptions.parse(name).goal))
+
+
+def _deep_sea(name: str, _: str) -> EnvEntry:
+    options = SeaOptions.parse(name)
+    return EnvEntry.of_mdp(name, deep_sea(options.size, options.layout))
+
+
+def _pomdp(name: str, _: str) -> EnvEntry:
+    EnvOptions.parse(name)
+    pomdp = POMDPS[name.partition(":")[0]]()
+
+    def build() -> "Environment":
+        import jax.numpy as jnp
+
+        from dyna_cpm.envs.tabular import PartlySeen, TabularEnv
+
+        mdp, shows = pomdp.as_mdp()
+        return PartlySeen(TabularEnv.from_mdp(mdp), jnp.array(shows[:, None], float), pomdp.spec)
+
+    return EnvEntry(name, pomdp.spec, build, defaults={"discount": pomdp.discount})
 
 
 def _minatar(name: str, game: str) -> EnvEntry:
@@ -79,6 +107,9 @@ BUILT_IN = {
     "avoid-fuzzy-bear": _bear,
     "mini-pacman": _mini_pacman,
     "t-maze": _t_maze,
+    "four-rooms": _four_rooms,
+    "deep-sea": _deep_sea,
+    **dict.fromkeys(POMDPS, _pomdp),
 }
 FAMILIES = {
     **BUILT_IN,

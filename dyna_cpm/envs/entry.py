@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dyna_cpm.envs.mdp import Mdp
+from dyna_cpm.errors import UserError
 from dyna_cpm.presets import Changes
 from dyna_cpm.spec import EnvSpec
 
@@ -38,6 +39,17 @@ class EnvEntry:
             return TabularEnv.from_mdp(mdp)
 
         return cls(name, mdp.spec, build, mdp, file)
+
+    def table(self, command: str) -> Mdp:
+        if self.mdp is None:
+            raise UserError(
+                f"{command} needs a tabular MDP, and {self.name} is not one. Name an MDP file."
+            )
+        return self.mdp
+
+    @property
+    def own_behavior(self) -> str:
+        return "default" if self.mdp and self.mdp.behavior else "uniform"
 
     @property
     def discount(self) -> float:

@@ -18,5 +18,7 @@ class EnvOptions(Settings):
         except ValidationError as failure:
             error = failure.errors()[0]
             key = str(error["loc"][0])
-            mend = f"{error['msg']}." if key in cls.model_fields else suggest(key, cls.model_fields)
+            known = cls.model_fields
+            mend = suggest(key, known) if known else "It has no options."
+            mend = f"{error['msg']}." if key in known else mend
             raise UserError(f"{family} cannot take {key}={error['input']}. {mend}") from None

@@ -1,6 +1,6 @@
 """The tabular MDP type."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +23,15 @@ class TableBehavior(NamedTuple):
         return (1 - self.epsilon) * self.intent + self.epsilon / self.intent.shape[-1]
 
 
+class Subgoal(NamedTuple):
+    """An option, by what it is for. It runs while `inside`, and heads for one of the `goals`."""
+
+    inside: list[int]
+    goals: list[int]
+    entries: list[int]
+    """Where else it may start."""
+
+
 @dataclass(frozen=True, eq=False)
 class Mdp:
     """A finite MDP, stored as up to K outcomes for each state and action."""
@@ -35,6 +44,7 @@ class Mdp:
     discount: float | None = None
     horizon: int | None = None
     behavior: TableBehavior | None = None
+    subgoals: tuple[Subgoal, ...] = ()
 
     @classmethod
     def from_dense(
@@ -55,6 +65,21 @@ class Mdp:
         ends = np.isin(next_state, terminal)
         reward[terminal], ends[terminal] = 0.0, True
         return cls(probability, next_state, reward, ends, start, discount, horizon, behavior)
+
+    @classmethod
+    def from_moves(
+        cls,
+        moves: Float[np.ndarray, "S A S"],
+        rewards: Float[np.ndarray, "S A"],
+        start: Float[np.ndarray, "S"],
+        discount: float | None = None,
+    ) -> "Mdp":
+        """The inverse of `dense_moves`: what a row lacks of 1 is the chance of an ending."""
+        ending = 1 - moves.sum(-1, keepdims=True)
+        table = np.concatenate([moves, np.where(ending > 1e-12, ending, 0.0)], axis=-1)
+        mdp = cls.from_dense(table, rewards, start, [], discount)
+        ends = mdp.next_state == len(start)
+        return replace(mdp, next_state=np.where(ends, 0, mdp.next_state), ends=ends)
 
     @property
     def num_states(self) -> int:

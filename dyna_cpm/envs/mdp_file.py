@@ -1,16 +1,18 @@
 """Reads and checks an MDP file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dyna_cpm.envs.mdp import Mdp, TableBehavior
+from dyna_cpm.envs.mdp import Mdp, Subgoal, TableBehavior
 from dyna_cpm.errors import UserError, suggest
 
 MAX_BYTES = 512 * 2**20
 MAX_ACTIONS = 1024
+MAX_OPTIONS = 1024
 MAX_HORIZON = 100_000
 MAX_MAGNITUDE = 1e12
 SUM_TOLERANCE = 1e-4
@@ -35,7 +37,8 @@ def read_mdp(path: Path) -> Mdp:
 
 def _parse(content: Any) -> Mdp:
     required = ["transitions", "rewards", "start"]
-    _check_keys(content, "the file", required, ["terminal", "discount", "horizon", "behavior"])
+    optional = ["terminal", "discount", "horizon", "behavior", "options"]
+    _check_keys(content, "the file", required, optional)
     tables = content["transitions"]
     if not (isinstance(tables, list) and tables and isinstance(tables[0], list) and tables[0]):
         raise UserError("transitions must be nested lists, transitions[s][a][s'].")
@@ -43,10 +46,7 @@ def _parse(content: Any) -> Mdp:
     if actions[0] > MAX_ACTIONS:
         raise UserError(f"{actions[0]} actions is over the limit of {MAX_ACTIONS}.")
 
-    listed = content.get("terminal", [])
-    if not isinstance(listed, list):
-        raise UserError("terminal must be a list of state numbers, such as [4].")
-    terminal = [_whole(s, f"terminal[{i}]", 0, states[0] - 1) for i, s in enumerate(listed)]
+    terminal = _states(content.get("terminal", []), "terminal", states[0])
     transitions = _distributions(tables, "transitions", [states, actions, states], terminal)
     rewards = _table(content["rewards"], "rewards", [states, actions])
     start = _distributions(content["start"], "start", [states], [])
@@ -65,7 +65,30 @@ def _parse(content: Any) -> Mdp:
             _distributions(behavior["intent"], "behavior.intent", [states, actions], terminal),
             _fraction(behavior.get("epsilon", 0), "behavior.epsilon"),
         )
-    return Mdp.from_dense(transitions, rewards, start, terminal, discount, horizon, behavior)
+    mdp = Mdp.from_dense(transitions, rewards, start, terminal, discount, horizon, behavior)
+    return replace(mdp, subgoals=_subgoals(content.get("options", []), states[0]))
+
+
+def _subgoals(options: Any, count: int) -> tuple[Subgoal, ...]:
+    if not isinstance(options, list) or len(options) > MAX_OPTIONS:
+        raise UserError(f"options must be a list of at most {MAX_OPTIONS} objects.")
+    subgoals = []
+    for index, option in enumerate(options):
+        name = f"options[{index}]"
+        _check_keys(option, name, ["inside", "goals"], ["entries"])
+        subgoal = Subgoal(
+            *(_states(option.get(k, []), f"{name}.{k}", count) for k in Subgoal._fields)
+        )
+        if not (subgoal.inside and subgoal.goals) or set(subgoal.inside) & set(subgoal.goals):
+            raise UserError(f"{name} needs states in both inside and goals, and none in common.")
+        subgoals.append(subgoal)
+    return tuple(subgoals)
+
+
+def _states(listed: Any, name: str, count: int) -> list[int]:
+    if not isinstance(listed, list):
+        raise UserError(f"{name} must be a list of state numbers, such as [4].")
+    return [_whole(state, f"{name}[{index}]", 0, count - 1) for index, state in enumerate(listed)]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

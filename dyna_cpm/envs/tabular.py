@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.interfaces import Outcome
@@ -46,3 +46,23 @@ class TabularEnv:
         outcome = state, action, choose(self.probability[state, action], jax.random.uniform(key))
         next_state = self.next_state[outcome]
         return next_state, Outcome(next_state, self.reward[outcome], self.ends[outcome])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PartlySeen:
+    """A tabular MDP that shows `shows[s]` in place of s."""
+
+    env: TabularEnv
+    shows: Shaped[Array, "S ..."]
+    spec: EnvSpec = field(metadata={"static": True})
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Int[Array, ""], Shaped[Array, "..."]]:
+        state, _ = self.env.reset(key)
+        return state, self.shows[state]
+
+    def step(
+        self, state: Int[Array, ""], action: Int[Array, ""], key: PRNGKeyArray
+    ) -> tuple[Int[Array, ""], Outcome]:
+        state, outcome = self.env.step(state, action, key)
+        return state, outcome._replace(observation=self.shows[state])

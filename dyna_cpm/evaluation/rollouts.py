@@ -80,7 +80,10 @@ def intents(strategy: Strategy, percepts: Percept) -> Float[Array, "N T A"]:
 def imagine(
     strategy: Strategy, footage: Footage, context: int, kind: Kind, samples: int, key: PRNGKeyArray
 ) -> Float[Array, "N samples T-context *frame"]:
-    """The model sees `context` real frames, and draws each later one. One agent's weights."""
+    """The model sees `context` real frames, and draws each later one.
+
+    A free rollout is NaN from where the model imagines an ending.
+    """
     agent = Agent(strategy.architecture, strategy.weights)
     one = jax.vmap(partial(_rollout, agent, context, kind), (None, None, 0))
     keys = jax.random.split(key, (len(footage.actions), samples))
@@ -109,9 +112,9 @@ def _rollout(
     decisions = Decision(actions, intent, jnp.zeros(len(actions)), allowed)
     sightings = agent.sightings(percepts, decisions, states, sight_key)
 
-    def step(h: Array, now: tuple) -> tuple[Array, Array]:
+    def step(h: Array, now: tuple) -> tuple[Array, tuple[Array, Array]]:
         sighting, action, (frame_key, z_key, draw_key) = now
-        draws = jax.random.uniform(draw_key, (2,))
+        draws = jax.random.uniform(draw_key, (3,))
         if kind == "forced-actions-and-z":
             z = agent.recognise(h, sighting).z
         else:
@@ -122,10 +125,13 @@ def _rollout(
             told = action_chances(agent.architecture.backdoor, z, no_exploration)
             learned = jax.nn.softmax(agent.inner_policy(h, z, jnp.ones(())))
             action = choose(jnp.where(told.any(), told, learned), draws[1])
-        return agent.step(h, z, action), agent.frame(h, None, frame_key).frame
+        ends = draws[2] < jax.nn.sigmoid(agent.predict(h).end_logit)
+        return agent.step(h, z, action), (agent.frame(h, None, frame_key).frame, ends)
 
     root = context - 1
     first = choose(intent[root], jax.random.uniform(root_key)) if kind == "free" else actions[root]
     later = jax.tree.map(lambda x: x[context:], (sightings, actions))
     keys = jax.random.split(key, (len(actions) - context, 3))
-    return jax.lax.scan(step, agent.start(states[root], first), (*later, keys))[1]
+    frames, ends = jax.lax.scan(step, agent.start(states[root], first), (*later, keys))[1]
+    is_over = (kind == "free") & (ends.cumsum() > 0)
+    return jnp.where(is_over[:, None, None, None], jnp.nan, frames)

@@ -43,5 +43,8 @@ def _rows(record: Any, prefix: str) -> Iterator[tuple[str, str]]:
             continue
         if is_dataclass(value) and not isinstance(value, Estimate):
             yield from _rows(value, f"{name}.")
+        elif isinstance(value, dict):
+            for key, inner in value.items():
+                yield from _rows(inner, f"{prefix}{key}.")
         else:
             yield name, f"{value:.7g}" if isinstance(value, float) else str(value)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from dyna_cpm.envs.over_options import NO_OPTION, OverOptions
 from dyna_cpm.experience.behaviors import Behavior, Own
 from dyna_cpm.interfaces import Decision, Environment, Memory, Observation, Outcome, Percept, Step
 from dyna_cpm.networks.agent import Agent
@@ -53,6 +54,25 @@ def advance(
     if outcome.cut is not None:
         length = jnp.where(outcome.cut, env.spec.time_limit, length)
     return Episode(env_state, outcome.observation, length, action, score), outcome
+
+
+def run_option(
+    env: OverOptions, episode: Episode, choice: Int[Array, ""], key: PRNGKeyArray
+) -> tuple[Episode, Outcome]:
+    """Advances until the option stops. The reward is discounted to its start."""
+
+    def is_running(carry: tuple[Episode, Outcome]) -> Array:
+        # One that never stops is stopped, by when its episode is past the limit.
+        is_late = carry[0].length - episode.length >= env.spec.time_limit
+        return (carry[0].env_state[1] != NO_OPTION) & ~is_late
+
+    def go_on(carry: tuple[Episode, Outcome]) -> tuple[Episode, Outcome]:
+        (now, so_far), elapsed = carry, carry[0].length - episode.length
+        now, outcome = advance(env, now, choice, jax.random.fold_in(key, elapsed))
+        return now, outcome._replace(reward=so_far.reward + env.discount**elapsed * outcome.reward)
+
+    first = advance(env, episode, choice, jax.random.fold_in(key, 0))
+    return jax.lax.while_loop(is_running, go_on, first)
 
 
 def new_actor(
@@ -104,11 +124,16 @@ def act(
     decision, memories = decide(env.spec, agent, behavior, epsilon, memories, percept, draw)
 
     acted = actor.episode.length < env.spec.time_limit
-    episode, outcome = advance(env, actor.episode, decision.action, step_key)
+    if isinstance(env, OverOptions):
+        episode, outcome = run_option(env, actor.episode, decision.action, step_key)
+        duration = episode.length - actor.episode.length
+    else:
+        (episode, outcome), duration = advance(env, actor.episode, decision.action, step_key), None
     reward, ended = jnp.where(acted, outcome.reward, 0.0), acted & outcome.ended
-    step = Step(percept, actor.memory, decision, reward, ended, acted)
+    step = Step(percept, actor.memory, decision, reward, ended, acted, duration=duration)
 
     over = ended | ~acted
-    finish = Finish(over.astype(jnp.int32), jnp.where(over, actor.episode.score + reward, 0.0))
+    score = jnp.where(acted, episode.score, actor.episode.score)
+    finish = Finish(over.astype(jnp.int32), jnp.where(over, score, 0.0))
     episode = jax.tree.map(lambda a, b: jnp.where(over, a, b), begin(env, reset_key), episode)
     return Actor(episode, *memories), (step, finish)

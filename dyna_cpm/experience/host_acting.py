@@ -46,7 +46,7 @@ class HostActors:
         last, observation, reward, ended, cut, moved = self.pool.step(np.asarray(decision.action))
         self._scores += reward * moved
         row = Step._make(
-            (self._percept, self._memories[0], decision, reward, ended, moved, None, None)
+            (self._percept, self._memories[0], decision, reward, ended, moved, None, None, None)
         )
         self._backlog.push((row, self._finish(ended)), moved)
 
@@ -75,7 +75,7 @@ def blank_rows(architecture: Architecture, leading: Shape) -> tuple[Step, Finish
     intent = np.zeros(spec.num_actions, np.float32)
     decision = Decision._make((index, intent, number, spec.allowed(observation)))
     percept, memory = Percept._make((observation, flag, index)), architecture.blank_memory()
-    rows = Step._make((percept, memory, decision, number, flag, flag, None, None))
+    rows = Step._make((percept, memory, decision, number, flag, flag, None, None, None))
     return jax.tree.map(
         lambda x: np.zeros((*leading, *x.shape), x.dtype), (rows, Finish._make((index, number)))
     )

@@ -12,6 +12,7 @@ from dyna_cpm.envs.packing import faults
 from dyna_cpm.experience import replay
 from dyna_cpm.experience.acting import Actor, Finish, act, new_actor
 from dyna_cpm.experience.behaviors import Behavior
+from dyna_cpm.experience.explorer import Explorer
 from dyna_cpm.interfaces import Environment, Step
 from dyna_cpm.networks.agent import Agent
 from dyna_cpm.settings import ActingSettings, ReplaySettings
@@ -49,6 +50,8 @@ class ActingState(NamedTuple):
     """Empty where they are on the host."""
     replay: Step
     env_steps: Int[Array, "..."]
+    explorer: Explorer | None = None
+    """The behavior, if it is one that learns."""
 
     @classmethod
     def empty(cls, actors: Any, steps: Step, settings: ReplaySettings) -> "ActingState":
@@ -73,11 +76,8 @@ class ActingState(NamedTuple):
             "score": finish.score.sum(),
             "reward": steps.reward.sum(),
         }
-        return (
-            ActingState(self.actors, buffer, self.env_steps + steps.acted.sum()),
-            windows,
-            metrics,
-        )
+        taken = jnp.sum(steps.acted * (1 if steps.duration is None else steps.duration))
+        return self._replace(replay=buffer, env_steps=self.env_steps + taken), windows, metrics
 
 
 @jax.tree_util.register_dataclass
@@ -97,8 +97,10 @@ class Acting:
     def init(self, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray) -> ActingState:
         keys = jax.random.split(key, self.acting.environments)
         actors = jax.vmap(partial(new_actor, self.env, agent, self.behavior))(keys)
-        _, (steps, _) = jax.eval_shape(partial(self._collect, agent), actors, jnp.zeros(()), key)
-        return ActingState.empty(actors, steps, self.replay)
+        collect = partial(self._collect, agent, self.behavior)
+        _, (steps, _) = jax.eval_shape(collect, actors, jnp.zeros(()), key)
+        explorer = self.behavior if isinstance(self.behavior, Explorer) else None
+        return ActingState.empty(actors, steps, self.replay)._replace(explorer=explorer)
 
     def draw(
         self,
@@ -109,7 +111,10 @@ class Acting:
         key: PRNGKeyArray,
     ) -> tuple[ActingState, Step, Metrics]:
         act_key, sample_key = jax.random.split(key)
-        actors, (steps, finish) = self._collect(agent, state.actors, progress, act_key)
+        behavior = state.explorer or self.behavior
+        actors, (steps, finish) = self._collect(agent, behavior, state.actors, progress, act_key)
+        if state.explorer:
+            state = state._replace(explorer=state.explorer.after(steps, actors.episode.observation))
         state, windows, metrics = state.after(steps, finish, count, self.replay, sample_key)
         if self.spec.parts:
             broken = faults(self.spec, steps.percept.observation, steps.acted, jnp)
@@ -117,8 +122,13 @@ class Acting:
         return state._replace(actors=actors), windows, metrics
 
     def _collect(
-        self, agent: Agent, actors: Actor, progress: Float[Array, ""], key: PRNGKeyArray
+        self,
+        agent: Agent,
+        behavior: Behavior,
+        actors: Actor,
+        progress: Float[Array, ""],
+        key: PRNGKeyArray,
     ) -> tuple[Actor, tuple]:
-        one_step = partial(act, self.env, agent, self.behavior, self.behavior.exploration(progress))
+        one_step = partial(act, self.env, agent, behavior, behavior.exploration(progress))
         keys = jax.random.split(key, (self.acting.steps_per_update, self.acting.environments))
         return jax.lax.scan(jax.vmap(one_step), actors, keys)

@@ -110,7 +110,7 @@ class Learner:
         if not self.simulation.depth:
             return terms, targets[:-1]
         along = overshoot(agent, window, states, self.simulation.model_depth, keys[0])
-        how = self.simulation, self.loss["depth_decay"]
+        how = self.simulation, self.loss["depth_decay"], self.discount
         terms |= model_losses(agent, window, states, along, targets, *how)
         if self.architecture.frames.steps:
             terms |= frame_losses(agent, window, along, jax.random.fold_in(keys[0], 2))

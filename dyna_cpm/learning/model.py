@@ -67,6 +67,7 @@ def model_losses(
     value_targets: Float[Array, "T+1"],
     settings: SimulationSettings,
     depth_decay: Float[Array, ""],
+    discount: float,
 ) -> Terms:
     h, prediction, row, reached, goes_on, next_row, (z, m, layer_loss) = along
     m, units, weight = (
@@ -76,10 +77,17 @@ def model_losses(
     )
     if window.weight is not None:
         weight *= window.weight[:-1]
-    reached, goes_on = reached * weight, goes_on * weight
+    reached, goes_on, ended = reached * weight, goes_on * weight, window.ended[row]
+    if window.duration is not None:
+        # An option's further discount is learned as a chance of ending, so simulations need no
+        # durations. What follows it counts for that much less.
+        lasting = discount ** (window.duration[row] - 1)
+        so_far, ended = jnp.cumprod(lasting, axis=0), 1 - lasting * ~ended
+        reached *= jnp.concatenate([jnp.ones_like(so_far[:1]), so_far[:-1]])
+        goes_on *= so_far
 
     reward_error = (prediction.reward - window.reward[row]) / units.reward
-    end = optax.sigmoid_binary_cross_entropy(prediction.end_logit, window.ended[row])
+    end = optax.sigmoid_binary_cross_entropy(prediction.end_logit, ended)
     exact_kl = jnp.sum(xlogy(m, m) - m * jax.nn.log_softmax(prediction.backdoor_logits), axis=-1)
     # Appendix H.1 has one value on (h, z), which takes this penalty as well as simulated returns.
     bootstrap = (

@@ -24,7 +24,8 @@ def real_losses(
     behavior = pick(window.decision.probabilities[:-1], action)
     # A ratio of zero on a cut's row stops the trace there, and leaves its value to bootstrap from.
     ratio = jax.lax.stop_gradient(jnp.where(acted, jnp.exp(log_policy) / behavior, 0.0))
-    discount_t = discount * (1.0 - window.ended[:-1])
+    duration = 1 if window.duration is None else window.duration[:-1]
+    discount_t = discount**duration * (1.0 - window.ended[:-1])
 
     v = jax.lax.stop_gradient(values)
     errors = rlax.vtrace(v[:-1], v[1:], reward, discount_t, ratio, trace_decay)

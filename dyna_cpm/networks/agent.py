@@ -16,6 +16,7 @@ from dyna_cpm.interfaces import NEVER_LOGIT, Decision, Memory, Moment, Percept, 
 from dyna_cpm.networks.actor_critic import ActorCritic, blank_memory
 from dyna_cpm.networks.frames import FrameFit, FrameModel
 from dyna_cpm.networks.inputs import InputStatistics, as_numbers, initial_statistics, prepare
+from dyna_cpm.networks.layers import CHANGE_HEAD, VALUE_HEAD
 from dyna_cpm.networks.partial_model import PartialModel, SimulationHeads
 from dyna_cpm.networks.units import Units, convert
 from dyna_cpm.settings import FrameSettings, NetworkSettings
@@ -91,7 +92,8 @@ class Architecture:
         return percepts._replace(observation=each(percepts.observation))
 
     def transform(self, function: Callable[[_Modules], Any]) -> hk.Transformed:
-        sizes = self.backdoor, self.settings.model_width
+        value_head = CHANGE_HEAD if self.settings.relative_values else VALUE_HEAD
+        sizes = self.backdoor, self.settings.model_width, value_head
         return hk.transform(
             lambda: function(
                 _Modules(
@@ -106,7 +108,11 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Agent:
-    """An architecture with weights. Rewards and values are in the environment's own units."""
+    """An architecture with weights. Rewards and values are in the environment's own units.
+
+    With `relative_values`, h ends with V(s) of its root, and the model predicts how that changes:
+    the gaps between actions are then not lost in the error of fitting V(s) once for each.
+    """
 
     architecture: Architecture
     weights: Weights
@@ -130,18 +136,26 @@ class Agent:
         return self.weights.units.to_value(self._call(lambda m: m.actor_critic.value(s)))
 
     def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]:
-        return self._call(lambda m: m.model.start(s, action))
+        h = self._call(lambda m: m.model.start(s, action))
+        if not self.architecture.settings.relative_values:
+            return h
+        return jnp.append(h, jax.lax.stop_gradient(self.value(s)))
 
     def step(self, h: Float[Array, "H"], z: View, action: Int[Array, ""]) -> Float[Array, "H"]:
-        return self._call(lambda m: m.model.step(h, z, action))
+        following = self._call(lambda m: m.model.step(self._features(h), z, action))
+        return jnp.concatenate([following, h[len(following) :]])
 
     def predict(self, h: Float[Array, "H"]) -> Prediction:
-        raw, units = self._call(lambda m: m.model.predict(h)), self.weights.units
-        return raw._replace(reward=units.reward * raw.reward, anchor=units.to_value(raw.anchor))
+        raw, unit = (
+            self._call(lambda m: m.model.predict(self._features(h))),
+            self.weights.units.reward,
+        )
+        return raw._replace(reward=unit * raw.reward, anchor=self._value_at(h, raw.anchor))
 
     def expected_state(self, h: Float[Array, "*batch H"]) -> Float[Array, "*batch S"]:
         """The mean of the agent's next state. Predicting it only shapes h and s."""
-        return self._call(lambda m: m.model.expected_state(h, self.architecture.settings.width))
+        width = self.architecture.settings.width
+        return self._call(lambda m: m.model.expected_state(self._features(h), width))
 
     def sightings(
         self, percepts: Percept, decisions: Decision, states: Float[Array, "T S"], key: PRNGKeyArray
@@ -171,23 +185,31 @@ class Agent:
     ) -> Float[Array, "A"]:
         """pi_h: do what z says, plus a learned residual, among the actions that can follow z."""
         chances = partial(action_chances, self.architecture.backdoor, z)
-        logits = self._call(lambda m: m.simulation.policy(h, z))
+        logits = self._call(lambda m: m.simulation.policy(self._features(h), z))
         if follow_intent:
             logits += FOLLOW_INTENT_LOGIT * chances(jnp.zeros(()))
         return jnp.where(chances(epsilon) > 0, logits, NEVER_LOGIT)
 
     def simulation_value(self, h: Float[Array, "H"]) -> Float[Array, "Z"]:
         """V_h(h, z) for each z."""
-        return self.weights.units.to_value(self._call(lambda m: m.simulation.value(h)))
+        return self._value_at(h, self._call(lambda m: m.simulation.value(self._features(h))))
 
     def frame(
         self, h: Float[Array, "H"], real: Float[Array, "*frame"] | None, key: PRNGKeyArray
     ) -> FrameFit:
         """Reconstructs a `real` frame, or without one draws a sample of p(frame|h)."""
-        return self._call(lambda m: m.frames(h, real, key))
+        return self._call(lambda m: m.frames(self._features(h), real, key))
 
     def _layer_parameters(self, h: Float[Array, "H"], index: Int[Array, ""]) -> Float[Array, "P"]:
-        return self._call(lambda m: m.model.layer_parameters(h, index))
+        return self._call(lambda m: m.model.layer_parameters(self._features(h), index))
+
+    def _features(self, h: Float[Array, "*batch H"]) -> Float[Array, "*batch W"]:
+        return h[..., : self.architecture.settings.model_width]
+
+    def _value_at(self, h: Float[Array, "H"], output: Float[Array, "Z"]) -> Float[Array, "Z"]:
+        if self.architecture.settings.relative_values:
+            return h[-1] + self.weights.units.value * output
+        return self.weights.units.to_value(output)
 
     def _call(self, function: Callable[[_Modules], Any]) -> Any:
         return self.architecture.transform(function).apply(self.weights.params, None)

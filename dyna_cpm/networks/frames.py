@@ -74,7 +74,11 @@ def _gaussian(x: Cells, latents: int, name: str) -> tuple[Cells, Cells]:
 def _conv_lstm(state: hk.LSTMState, inputs: Cells, name: str) -> hk.LSTMState:
     """The 3 x 3 convolution is a product of shifted copies: in a loop on a CPU, XLA's is slow."""
     (down, across, channels), joined = inputs.shape, jnp.concatenate([inputs, state.hidden], -1)
-    padded = jnp.pad(linear(joined, channels, f"{name}_mix"), [(1, 1), (1, 1), (0, 0)])
+    # The mean over the grid lets distant cells agree within a few steps.
+    mixed = linear(joined, channels, f"{name}_mix") + linear(
+        joined.mean((0, 1)), channels, f"{name}_mean"
+    )
+    padded = jnp.pad(mixed, [(1, 1), (1, 1), (0, 0)])
     beside = jnp.concatenate([padded[:, j : j + across] for j in range(3)], -1)
     around = jnp.concatenate([beside[i : i + down] for i in range(3)], -1)
     write, candidate, keep, read = jnp.split(linear(around, 4 * channels, name), 4, -1)

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 VALUE_HEAD = "value_head"
+CHANGE_HEAD = f"change_{VALUE_HEAD}"
+"""Gives a difference of two values."""
 REWARD_HEAD = "reward_head"
 
 

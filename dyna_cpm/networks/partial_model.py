@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
 from dyna_cpm.interfaces import Prediction, View
-from dyna_cpm.networks.layers import REWARD_HEAD, VALUE_HEAD, activate, embed, head, linear
+from dyna_cpm.networks.layers import REWARD_HEAD, activate, embed, head, linear
 
 MIXTURE_WIDTH = 64
 
@@ -14,9 +14,9 @@ MIXTURE_WIDTH = 64
 class PartialModel(hk.Module):
     """h_1 = g(s_0, a_0) and h_{t+1} = f(h_t, z_t, a_t); of later steps it sees only z."""
 
-    def __init__(self, backdoor: Backdoor, width: int):
+    def __init__(self, backdoor: Backdoor, width: int, value_head: str):
         super().__init__(name="model")
-        self._backdoor, self._width = backdoor, width
+        self._backdoor, self._width, self._value_head = backdoor, width, value_head
 
     def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]:
         return self._apply_action(linear(s, self._width, "state"), action)
@@ -30,7 +30,7 @@ class PartialModel(hk.Module):
             reward=head(h, 1, REWARD_HEAD)[0],
             end_logit=head(h, 1, "end")[0],
             backdoor_logits=head(h, self._backdoor.indices, "backdoor"),
-            anchor=head(h, self._backdoor.indices, VALUE_HEAD),
+            anchor=head(h, self._backdoor.indices, self._value_head),
         )
 
     def layer_parameters(self, h: Float[Array, "H"], index: Int[Array, ""]) -> Float[Array, "P"]:
@@ -58,16 +58,16 @@ class PartialModel(hk.Module):
 class SimulationHeads(hk.Module):
     """pi_h(a|h, z), and V_h for each index of z."""
 
-    def __init__(self, backdoor: Backdoor, width: int):
+    def __init__(self, backdoor: Backdoor, width: int, value_head: str):
         super().__init__(name="simulation")
-        self._backdoor, self._width = backdoor, width
+        self._backdoor, self._width, self._value_head = backdoor, width, value_head
 
     def policy(self, h: Float[Array, "H"], z: View) -> Float[Array, "A"]:
         x = linear(h, self._width, "hidden") + _embed_view(z, self._backdoor.indices, self._width)
         return head(jax.nn.relu(x), self._backdoor.spec.num_actions, "logits")
 
     def value(self, h: Float[Array, "H"]) -> Float[Array, "Z"]:
-        return head(h, self._backdoor.indices, VALUE_HEAD)
+        return head(h, self._backdoor.indices, self._value_head)
 
 
 def _embed_view(z: View, indices: int, width: int) -> Float[Array, "H"]:

@@ -10,7 +10,7 @@ import haiku as hk
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dyna_cpm.networks.layers import REWARD_HEAD, VALUE_HEAD
+from dyna_cpm.networks.layers import CHANGE_HEAD, REWARD_HEAD, VALUE_HEAD
 
 SMALLEST_UNIT = 1e-15
 
@@ -48,7 +48,8 @@ def convert(params: hk.Params, old: Units, new: Units) -> hk.Params:
         if module.endswith(REWARD_HEAD):
             return x * (old.reward / new.reward)
         if module.endswith(VALUE_HEAD):
-            shift = (old.value_mean - new.value_mean) / new.value if name == "b" else 0.0
+            has_mean = name == "b" and not module.endswith(CHANGE_HEAD)
+            shift = (old.value_mean - new.value_mean) / new.value if has_mean else 0.0
             return x * (old.value / new.value) + shift
         return x
 

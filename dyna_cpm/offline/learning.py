@@ -84,7 +84,7 @@ def steps_of(evidence: Evidence, adjust: bool) -> Step:
     percept = Percept._make((observation, log.first, np.roll(log.action, 1)))
     decision = Decision._make((log.action, intent, np.full(len(log), epsilon), None))
     outcome = log.reward, log.ended, log.acted
-    steps = Step._make((percept, (), decision, *outcome, None, weight.astype(float)))
+    steps = Step._make((percept, (), decision, *outcome, None, weight.astype(float), None))
     return jax.tree.map(
         lambda x: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False), steps
     )

@@ -65,7 +65,6 @@ class BackdoorsStudy(Summary):
 
 
 def run(request: Request, folder: Path) -> BackdoorsStudy:
-    request.refuse(["discount"], "is 1 in the study 'backdoors'")
     seeds, bear = request.over(SIZES, {"env": ""}).seeds, bear_mdp(can_stay_home=True)
     learners, tables = {kind: {"backdoor": kind} for kind in KINDS}, {}
     for name, copies in [("plain", 1), ("distracted", DISTRACTORS)]:

@@ -30,6 +30,7 @@ LEARNERS: dict[str, Changes] = {
     "one_step": {"preset": "one-step"},
     "no_simulation": {"preset": "no-simulation"},
 }
+ONLINE: Changes = {"behavior": None}
 
 
 class Curve(NamedTuple):
@@ -43,19 +44,19 @@ class Curve(NamedTuple):
 def compare(
     learners: Mapping[str, Changes], mdps: list[Mdp], request: Request, sizes: Changes, points: int
 ) -> dict[str, Curve]:
-    """One run of each learner for each MDP, from that MDP's behavior or from its own planner."""
+    """One run of each learner for each MDP, from that MDP's behavior unless it has `ONLINE`."""
     prepare_jax()
     entry = EnvEntry.of_mdp("", mdps[0])
 
     def train(name: str) -> Curve:
-        plans = "planner" in learners[name]
-        behavior = {} if plans else {"behavior": "default"}
+        plans, is_own = "planner" in learners[name], "behavior" in learners[name]
+        behavior = {} if is_own else {"behavior": "default"}
         experiment = request.resolve(entry, sizes, learners[name], behavior)
         experiment = experiment.model_copy(update={"seeds": len(mdps)})
         if experiment.network.memory:
             raise UserError("Exact values need a policy without memory. Leave network.memory out.")
         sources = [
-            build_acting(TabularEnv.from_mdp(m), None if plans else m.behavior, experiment)
+            build_acting(TabularEnv.from_mdp(m), None if is_own else m.behavior, experiment)
             for m in mdps
         ]
         loop = Loop(experiment, jax.tree.map(lambda *x: np.stack(x), *sources), source_axis=0)

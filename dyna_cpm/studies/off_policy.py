@@ -43,7 +43,9 @@ def run(request: Request, folder: Path) -> OffPolicyStudy:
     settings = request.over(SIZES, {"env": "", "discount": mdp.discount})
     optimal = start_value(mdp, optimal_values(mdp, settings.discount))
     names = ["causal", "non_causal", "one_step"]
-    curves = compare({name: LEARNERS[name] for name in names}, [mdp] * settings.seeds, request, SIZES, points=25)
+    curves = compare(
+        {name: LEARNERS[name] for name in names}, [mdp] * settings.seeds, request, SIZES, points=25
+    )
 
     figure, axes = panels(len(names), shared=True)
     final = {}

@@ -14,7 +14,7 @@ from dyna_cpm.evaluation.summary import Summary
 from dyna_cpm.planning.search import Search
 from dyna_cpm.presets import merge
 from dyna_cpm.studies import off_policy
-from dyna_cpm.studies.learners import Curve, compare
+from dyna_cpm.studies.learners import ONLINE, Curve, compare
 from dyna_cpm.studies.off_policy import Values
 from dyna_cpm.tabular.solvers import optimal_values, start_value
 from dyna_cpm.training.experiment import Request
@@ -57,7 +57,10 @@ def run(request: Request, folder: Path) -> SearchStudy:
     settings = request.over(SIZES, {"env": "", "discount": mdp.discount})
     optimal = start_value(mdp, optimal_values(mdp, settings.discount))
     mdps = [mdp] * settings.seeds
-    acting = {f"{name}+": {**MODELS[name], "planner": "mcts"} for name in ("causal", "non_causal")}
+    acting = {
+        f"{name}+": merge(MODELS[name], ONLINE, {"planner": "mcts"})
+        for name in ("causal", "non_causal")
+    }
     curves = compare(acting | MODELS, mdps, request, SIZES, points=20)
 
     def searched(curve: Curve, planner: str, depth: int | None = None) -> Values:

@@ -1,1 +1,1 @@
-"""Exact values of tabular MDPs, in float64 and without JAX."""
+"""Tabular methods. The exact ones use float64 and no JAX; those that learn are compiled."""

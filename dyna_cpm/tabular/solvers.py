@@ -3,19 +3,21 @@
 Below discount 1 values ignore the time limit. At discount 1 they stop at `horizon`, if given.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy
 from jaxtyping import Float
 
 from dyna_cpm.envs.mdp import Mdp
+from dyna_cpm.errors import UserError
 
 Policy = Float[np.ndarray, "S A"]
 Values = Float[np.ndarray, "S"]
 
 # Stands in for 1 in linear systems, which are singular there if an episode can go on for ever.
 NEARLY_ONE = 1 - 1e-12
+MAX_SWEEPS = 1_000_000
 UNBOUNDED = 1e7
 """Undiscounted values beyond this many times the largest reward count as infinite."""
 
@@ -66,6 +68,30 @@ def optimal_policy(mdp: Mdp, discount: float) -> Policy:
         better = q.max(-1) > q[states, actions] + 1e-14 * np.abs(q).max(-1)
         actions = np.where(better, q.argmax(-1), actions)
     return one_hot[actions]
+
+
+def value_iteration(mdp: Mdp, discount: float, values: Values | None = None) -> Iterator[Values]:
+    """The values after each synchronous sweep, until they stop changing."""
+    values = np.zeros(mdp.num_states) if values is None else values
+    for _ in range(MAX_SWEEPS):
+        values, previous = action_values(mdp, values, discount).max(-1), values
+        yield values
+        if np.abs(values - previous).max() <= 1e-13 * np.abs(values).max():
+            return
+
+
+def linear_program(mdp: Mdp, discount: float) -> Values:
+    """The least values that no action improves on."""
+    own = scipy.sparse.kron(scipy.sparse.eye_array(mdp.num_states), np.ones((mdp.num_actions, 1)))
+    scale = np.abs(mdp.mean_reward).max() or 1.0
+    limits = discount * continuation(mdp) - own, -mdp.mean_reward.ravel() / scale
+    solved = scipy.optimize.linprog(np.ones(mdp.num_states), *limits, bounds=(None, None))
+    if not solved.success:
+        raise UserError(
+            "The linear program has no solution here, where an episode can go on for ever. Give a "
+            "--discount below 1."
+        )
+    return scale * solved.x
 
 
 def start_value(mdp: Mdp, values: Values) -> float:

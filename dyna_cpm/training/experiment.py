@@ -12,7 +12,15 @@ from pydantic import ValidationError
 
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.errors import UserError, suggest
-from dyna_cpm.presets import PRESETS, WITH_FRAMES, Changes, defaults_for, merge
+from dyna_cpm.presets import (
+    OVER_OPTIONS,
+    PRESETS,
+    WITH_BONUS,
+    WITH_FRAMES,
+    Changes,
+    defaults_for,
+    merge,
+)
 from dyna_cpm.settings import MAX_AGENTS, Experiment
 from dyna_cpm.storage import PathLike
 
@@ -60,8 +68,13 @@ class Request:
         asked = self.over({"env": ""}, *below)
         defaults = defaults_for(env.spec, asked.behavior is not None, env.copies)
         own = {"env": "", "discount": env.discount}
-        drawing = WITH_FRAMES if asked.frames.steps else {}
-        experiment = self.over(defaults, own, env.defaults, drawing, *below, PRESETS[asked.preset])
+        extras = (
+            (asked.frames.steps, WITH_FRAMES),
+            (asked.options, OVER_OPTIONS),
+            (asked.bonus, WITH_BONUS),
+        )
+        below = env.defaults, *(changes for wanted, changes in extras if wanted), *below
+        experiment = self.over(defaults, own, *below, PRESETS[asked.preset])
         if experiment.epsilon is not None and experiment.behavior is None:
             raise UserError(
                 f"{self.place('epsilon')} sets the exploration of a --behavior, and none is given. "
@@ -81,6 +94,10 @@ class Request:
             self.refuse(["depth", "simulations"], "is for a --planner, and none is given")
         elif experiment.behavior is not None:
             self.refuse(["planner"], "would be the behavior, and a --behavior is given")
+        if experiment.behavior or experiment.planner or experiment.options:
+            self.refuse(["bonus"], "goes with none of --behavior, --planner and --options")
+        if env.mdp is None:
+            self.refuse(["bonus"], f"counts the states of a tabular MDP, and {env.name} is not one")
         if experiment.frames.steps and not (env.spec.is_grid and experiment.simulation.depth):
             raise UserError(
                 "A frame model needs pictures to draw and a simulation.depth above 0. Leave "

@@ -14,6 +14,7 @@ from dyna_cpm.errors import UserError, suggest
 from dyna_cpm.settings import Experiment
 from dyna_cpm.storage import RUNS, PathLike, check_vacant
 from dyna_cpm.tabular.behaviors import NAMES, named_behavior
+from dyna_cpm.tabular.options import over_options
 from dyna_cpm.tabular.solvers import optimal_values, start_value
 from dyna_cpm.training.experiment import Request, flatten
 from dyna_cpm.training.run_folder import Header, RunFolder
@@ -41,6 +42,7 @@ def plan_training(request: Request, given: Any, out: PathLike | None, resume: bo
         run.check_named_again(experiment.backdoor, request.changes.get("backdoor"))
         if env is None or not names_code(experiment.env):
             env = run.read_env(experiment)
+        env = as_trained(env, experiment)
         if run.checkpoint.is_file():
             Header.read(run.checkpoint).check_fits(env, f"The run {run.path}")
         check_copies(env, experiment)
@@ -52,10 +54,15 @@ def plan_training(request: Request, given: Any, out: PathLike | None, resume: bo
         experiment = experiment.model_copy(update={"behavior": _absolute(experiment.behavior)})
         check_bounded(env, experiment.discount)
         check_copies(env, experiment)
+        env = as_trained(env, experiment)
     if run is not None and run.behavior_copy.is_file():
         return Plan(experiment, env, run.behavior_copy, run)
     behavior = find_behavior(env, experiment.behavior, experiment.epsilon, experiment.discount)
     return Plan(experiment, env, behavior, run)
+
+
+def as_trained(env: EnvEntry, experiment: Experiment) -> EnvEntry:
+    return over_options(env, experiment.discount) if experiment.options else env
 
 
 def find_behavior(
@@ -80,6 +87,8 @@ def find_behavior(
                 f"--behavior {name} was learned from a log, and acts only in a tabular MDP."
             )
         return run
+    if run.read_experiment().options and env.mdp:
+        raise UserError(f"--behavior {name} chooses options, and acts only in train --options.")
     Header.read(run.checkpoint).check_fits(env, f"--behavior {name}")
     return run.checkpoint
 

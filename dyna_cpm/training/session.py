@@ -13,14 +13,18 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from dyna_cpm.envs.pools import HostEnv
+from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.errors import EnvError, NonFiniteError, UserError
 from dyna_cpm.experience.behaviors import Behavior, FixedIntent, OtherAgent, OwnPolicy
+from dyna_cpm.experience.explorer import Explorer
 from dyna_cpm.experience.sources import Acting, ActingState
 from dyna_cpm.interfaces import Environment
 from dyna_cpm.planning.search import Search
 from dyna_cpm.settings import Experiment
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
+from dyna_cpm.tabular.counts import Counts
+from dyna_cpm.tabular.optimism import InternalReward, Planning
 from dyna_cpm.training import checkpoint
 from dyna_cpm.training.host_loop import HostLoop
 from dyna_cpm.training.loop import Loop, TrainState, architecture_for
@@ -28,6 +32,7 @@ from dyna_cpm.training.plan import BehaviorSource
 from dyna_cpm.training.processes import anyone, is_first, to_host, wait_for_all
 from dyna_cpm.training.run_folder import Header, RunFolder
 
+EXPLORER_SWEEPS = 16
 CHUNKS = 50
 MAX_CHUNK = 200
 CHECKPOINT_SHARE = 0.02
@@ -53,7 +58,13 @@ def build_loop(
 
 
 def build_acting(env: Environment, behavior: BehaviorSource, experiment: Experiment) -> Acting:
-    built = build_behavior(behavior, experiment, env.spec)
+    if experiment.bonus is None:
+        built = build_behavior(behavior, experiment, env.spec)
+    else:
+        assert isinstance(env, TabularEnv)
+        outlook = InternalReward(experiment.bonus, experiment.acting.bonus_weight)
+        planning = Planning.of(outlook, Counts.empty(*env.reward.shape), experiment.discount)
+        built = Explorer(planning._replace(sweeps=EXPLORER_SWEEPS), experiment.acting.epsilon_end)
     return Acting(env, built, experiment.acting, experiment.replay)
 
 
