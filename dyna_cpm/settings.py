@@ -130,7 +130,7 @@ class LossSettings(Settings):
     bootstrap: Weight = 1.0
     state: Weight = 1.0
     layer: Weight = 0.2
-    frame: Weight = 1.0
+    frame: Weight = 100.0
     depth_decay: Fraction = 1.0
     entropy_start: Weight = 0.5
     entropy_end: Annotated[float, Field(ge=0)] = 0.005

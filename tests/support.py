@@ -9,6 +9,7 @@ import numpy as np
 
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.interfaces import Outcome
+from dyna_cpm.networks.units import Units
 from dyna_cpm.presets import merge
 from dyna_cpm.settings import Experiment
 from dyna_cpm.spec import EnvSpec
@@ -60,3 +61,10 @@ def random_mdp(seed, states=4, actions=2):
     transitions = rng.dirichlet(np.ones(states), (states, actions))
     rewards = rng.normal(size=(states, actions))
     return Mdp.from_dense(transitions, rewards, start, [states - 1], 0.9, 3, behavior)
+
+
+def random_weights(architecture):
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(architecture.init, jax.random.key(0))
+    random = jax.tree.map(lambda x: jnp.array(rng.normal(0, 0.5, x.shape)), shapes)
+    inputs = jax.tree.map(jnp.abs, random.inputs)
+    return random._replace(units=Units(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0])), inputs=inputs)

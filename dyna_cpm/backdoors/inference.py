@@ -9,7 +9,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
-from dyna_cpm.interfaces import Moment, View
+from dyna_cpm.interfaces import Decision, Moment, View
 from dyna_cpm.sampling import choose
 
 CLUSTERING_BETA = 0.5
@@ -45,9 +45,13 @@ def covers_actions(backdoor: Backdoor, epsilon: Float[Array, ""]) -> Bool[Array,
     return backdoor.likelihood(nothing, epsilon).any()
 
 
-def posterior(backdoor: Backdoor, moment: Moment, layer: Float[Array, "layer"]) -> Array:
+def posterior(
+    backdoor: Backdoor,
+    prior: Float[Array, "size"],
+    decision: Decision,
+    layer: Float[Array, "layer"],
+) -> Float[Array, "size"]:
     """Equation 30, over the choices: p(z|s, a) is proportional to m(z|s) pi(a|z)."""
-    decision, prior = moment.decision, backdoor.prior(moment)
     likelihood = jax.vmap(backdoor.likelihood, (View(0, None), None))(  # pyright: ignore
         View(jnp.arange(backdoor.size), backdoor.told(layer)), decision.epsilon
     )
@@ -65,9 +69,10 @@ def sight(
 ) -> Sighting:
     layer_key, component_key = jax.random.split(key)
     layer, cost = backdoor.layer(moment, weights, layer_key)
-    choice = choose(posterior(backdoor, moment, stop_gradient(layer)), draw)
+    prior = backdoor.prior(moment)
+    choice = choose(posterior(backdoor, prior, moment.decision, stop_gradient(layer)), draw)
     later_draw = jax.random.uniform(component_key)
-    return Sighting(backdoor.prior(moment), choice, layer, jnp.asarray(cost), later_draw)
+    return Sighting(prior, choice, layer, jnp.asarray(cost), later_draw)
 
 
 def infer(

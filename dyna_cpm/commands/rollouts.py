@@ -64,8 +64,6 @@ def rollouts(
     trial.run.check_named_again(experiment.backdoor, backdoor_name(backdoor))
     steps = steps or trained
 
-    import jax
-
     from dyna_cpm.evaluation.report import Exhibit, publish
     from dyna_cpm.evaluation.rollouts import KINDS, after_context, imagine, real_frames, watch
     from dyna_cpm.evaluation.storyboard import frame_grid, save_film
@@ -80,8 +78,8 @@ def rollouts(
     real = real_frames(agent, footage)
     rows = {"Real": real}
     for kind, label in KINDS.items():
-        drawn = imagine(agent, footage, context, kind, samples, jax.random.key(seed))[0]
-        rows[label] = after_context(real[0], jax.device_get(drawn), kind)
+        drawn = imagine(agent, footage, context, kind, samples, seed)[0]
+        rows[label] = after_context(real[0], drawn, kind)
     shown = min(context, SHOWN_CONTEXT)
     rows = {label: frames[:, context - shown :] for label, frames in rows.items()}
 

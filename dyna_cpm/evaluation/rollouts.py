@@ -76,17 +76,24 @@ def intents(strategy: Strategy, percepts: Percept) -> Float[Array, "N T A"]:
     return jax.vmap(lambda one: _retrace(agent, one)[1])(percepts)
 
 
-@partial(jax.jit, static_argnums=(2, 3, 4))
 def imagine(
-    strategy: Strategy, footage: Footage, context: int, kind: Kind, samples: int, key: PRNGKeyArray
-) -> Float[Array, "N samples T-context *frame"]:
+    strategy: Strategy, footage: Footage, context: int, kind: Kind, samples: int, seed: int
+) -> Float[np.ndarray, "N samples T-context *frame"]:
     """The model sees `context` real frames, and draws each later one.
 
     A free rollout is NaN from where the model imagines an ending.
     """
+    forcing = kind != "free", kind == "forced-actions-and-z"
+    return np.asarray(_imagine(strategy, footage, context, samples, forcing, seed))
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _imagine(
+    strategy: Strategy, footage: Footage, context: int, samples: int, forcing: tuple, seed: int
+) -> Array:
     agent = Agent(strategy.architecture, strategy.weights)
-    one = jax.vmap(partial(_rollout, agent, context, kind), (None, None, 0))
-    keys = jax.random.split(key, (len(footage.actions), samples))
+    one = jax.vmap(partial(_rollout, agent, context, *forcing), (None, None, 0))
+    keys = jax.random.split(jax.random.key(seed), (len(footage.actions), samples))
     return jax.vmap(one)(footage.percepts, footage.actions, keys)
 
 
@@ -99,7 +106,8 @@ def _retrace(agent: Agent, percepts: Percept) -> tuple[Float[Array, "T S"], Floa
 def _rollout(
     agent: Agent,
     context: int,
-    kind: Kind,
+    forces_actions: Bool[Array, ""],
+    forces_z: Bool[Array, ""],
     percepts: Percept,
     actions: Int[Array, "T"],
     key: PRNGKeyArray,
@@ -115,23 +123,23 @@ def _rollout(
     def step(h: Array, now: tuple) -> tuple[Array, tuple[Array, Array]]:
         sighting, action, (frame_key, z_key, draw_key) = now
         draws = jax.random.uniform(draw_key, (3,))
-        if kind == "forced-actions-and-z":
-            z = agent.recognise(h, sighting).z
-        else:
-            index = choose(jax.nn.softmax(agent.predict(h).backdoor_logits), draws[0])
-            z = agent.imagine(h, index, z_key)
-        if kind == "free":
-            # Where z does not give the action, pi_h does.
-            told = action_chances(agent.architecture.backdoor, z, no_exploration)
-            learned = jax.nn.softmax(agent.inner_policy(h, z, jnp.ones(())))
-            action = choose(jnp.where(told.any(), told, learned), draws[1])
+        index = choose(jax.nn.softmax(agent.predict(h).backdoor_logits), draws[0])
+        either = agent.recognise(h, sighting).z, agent.imagine(h, index, z_key)
+        z = jax.tree.map(partial(jnp.where, forces_z), *either)
+        # Where z does not give the action, pi_h does.
+        told = action_chances(agent.architecture.backdoor, z, no_exploration)
+        learned = jax.nn.softmax(agent.inner_policy(h, z, jnp.ones(())))
+        own = choose(jnp.where(told.any(), told, learned), draws[1])
+        action = jnp.where(forces_actions, action, own)
         ends = draws[2] < jax.nn.sigmoid(agent.predict(h).end_logit)
         return agent.step(h, z, action), (agent.frame(h, None, frame_key).frame, ends)
 
     root = context - 1
-    first = choose(intent[root], jax.random.uniform(root_key)) if kind == "free" else actions[root]
+    first = jnp.where(
+        forces_actions, actions[root], choose(intent[root], jax.random.uniform(root_key))
+    )
     later = jax.tree.map(lambda x: x[context:], (sightings, actions))
     keys = jax.random.split(key, (len(actions) - context, 3))
     frames, ends = jax.lax.scan(step, agent.start(states[root], first), (*later, keys))[1]
-    is_over = (kind == "free") & (ends.cumsum() > 0)
+    is_over = ~forces_actions & (ends.cumsum() > 0)
     return jnp.where(is_over[:, None, None, None], jnp.nan, frames)

@@ -1,6 +1,6 @@
 """The paper's table 2, measured on AvoidFuzzyBear with and without distractors."""
 
-import time
+import timeit
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -125,9 +125,8 @@ def _measure(curve: Curve, copies: int) -> Measured:
     for seed in range(curve.agents.seeds):
         simulations = partial(_hug, curve.agents.select(seed), START * copies, keys)
         returns, h, _ = jax.device_get(simulations())
-        began = time.perf_counter()
-        jax.block_until_ready(simulations())
-        speed = SIMULATIONS * DEPTH / (time.perf_counter() - began) / 1e6
+        seconds = timeit.repeat(lambda f=simulations: jax.block_until_ready(f()), number=1)
+        speed = SIMULATIONS * DEPTH / min(seconds) / 1e6
         rows.append([returns.mean() - HUGGING, returns.var(), h.var(0).mean(), speed])
     columns = curve.real[-1], curve.predicted[-1] - curve.real[-1], *np.transpose(rows)
     return Measured(*map(Estimate.of, columns))

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy
 from jaxtyping import Bool, Float
@@ -32,7 +31,7 @@ def has_food(frames: Float[np.ndarray, "*any 3"]) -> bool:
 
 
 def dream(agent: Strategy, footage: Footage, kind: Kind, seed: int) -> Dreams:
-    frames = np.asarray(imagine(agent, footage, CONTEXT, kind, SAMPLES, jax.random.key(seed)))
+    frames = imagine(agent, footage, CONTEXT, kind, SAMPLES, seed)
     rates = [
         np.mean([has_food(rollout[steps]) for rollout in rollouts]) if steps.any() else np.nan
         for rollouts, steps in zip(frames, _facing_food(agent, footage)[:, CONTEXT:], strict=True)

@@ -28,9 +28,7 @@ from dyna_cpm.tabular.temporal import QLearning, Table
 from dyna_cpm.training.experiment import Request
 
 FORAGING_STEPS, PER, DEPTHS = 20_000, 10_000, range(1, 7)
-BLENDS = np.array(
-    [[1, 0], *([x, 1] for x in (0, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, -0.1))], np.float32
-)
+BLENDS = np.array([[1, 0], *([x, 1] for x in (0, 0.01, 0.1, 0.3, 1, 3, 10, 30))], np.float32)
 """The weights of having eaten, and of recency. The first is the designer's reward."""
 HUNGER_REWARDS = np.array(
     [[0, 0.04, 1], *product((-1, -0.1, -0.01, 0), (-1, -0.1, 0, 0.1), (-0.1, 1))], np.float32

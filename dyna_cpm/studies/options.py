@@ -1,5 +1,6 @@
 """What options buy: in planning, in tabular learning, and for the Dyna agent."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,21 +24,22 @@ from dyna_cpm.studies.parallel import check_not_stopped, run_all
 from dyna_cpm.tabular import landmarks, solvers
 from dyna_cpm.tabular.lifetime import lives
 from dyna_cpm.tabular.option_learning import IntraOption, SmdpQLearning
-from dyna_cpm.tabular.options import OptionModels, Options, interrupted, option_mdp
+from dyna_cpm.tabular.options import OptionModels, Options, option_mdp
 from dyna_cpm.tabular.temporal import Table
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.plan import as_trained
-from dyna_cpm.training.session import build_loop, run_chunks
+from dyna_cpm.training.session import build_loop
 
 DISCOUNT, LEARNED = 0.9, 0.9
-SIZES = {"seeds": 4, "steps": 200_000}
+SIZES = {"seeds": 4, "steps": 160_000}
+BUDGETS = 2.0 ** np.arange(-4, 1)
 TABULAR_STEPS, TABULAR_SEEDS = 40_000, 30
 
 
 @dataclass(frozen=True)
 class Learning:
     steps_to_learn: Estimate | None
-    """Until the policy stays worth 90% of the optimum. None if a seed never gets there."""
+    """Of the shortest run from which on all reach 90% of the optimum; None if the longest fails."""
     real_value: Estimate
     predicted_value: Estimate
 
@@ -48,7 +50,6 @@ class OptionsStudy(Summary):
     sweeps_with_options: int
     sweeps_without: int
     value_over_options: float
-    value_with_interruption: float
     landmark_steps: int
     landmark_steps_with_interruption: int
     intra_option_value_error: Estimate
@@ -61,11 +62,8 @@ def run(request: Request, folder: Path) -> OptionsStudy:
     prepare_jax()
     mdp, (figure, axes) = four_rooms(), panels(3, 2)
     optimal = solvers.start_value(mdp, solvers.optimal_values(mdp, DISCOUNT))
-    only = Options.of(mdp, DISCOUNT, with_actions=False)
-    smdp = option_mdp(mdp, only, DISCOUNT)
+    smdp = option_mdp(mdp, Options.of(mdp, DISCOUNT, with_actions=False), DISCOUNT)
     sweeps = [_sweep(axes[0], mdp, "Actions"), _sweep(axes[1], smdp, "Options")]
-    values, policy = solvers.optimal_values(smdp, DISCOUNT), solvers.optimal_policy(smdp, DISCOUNT)
-    cut_short = option_mdp(mdp, interrupted(mdp, only, values, DISCOUNT), DISCOUNT)
 
     paths = [landmarks.walk(interrupts) for interrupts in (False, True)]
     for path, label, color in zip(
@@ -82,12 +80,19 @@ def run(request: Request, folder: Path) -> OptionsStudy:
     for (steps, real, predicted), label, color in zip(
         curves, ["Options", "Actions"], [BLUE, ORANGE], strict=True
     ):
-        band(axes[5], steps.mean(1).tolist(), [*map(Estimate.of, real)], color=color, label=label)
+        band(
+            axes[5],
+            steps.mean(1).tolist(),
+            [*map(Estimate.of, real)],
+            color=color,
+            label=label,
+            marker="o",
+        )
         stays = np.logical_and.accumulate(real[::-1] >= LEARNED * optimal)[::-1]
         needed = Estimate.of(np.where(stays, steps, np.inf).min(0)) if stays[-1].all() else None
         learning.append(Learning(needed, Estimate.of(real[-1]), Estimate.of(predicted[-1])))
     axes[5].axhline(optimal, color=GREY, linestyle="--", linewidth=1)
-    axes[5].set(title="The Dyna agent", ylabel="Real value")
+    axes[5].set(title="The Dyna agent", ylabel="Real value at the end of a run")
     for panel in axes[2:]:
         panel.legend(frameon=False, fontsize="small")
 
@@ -96,10 +101,7 @@ def run(request: Request, folder: Path) -> OptionsStudy:
         optimal_value=optimal,
         sweeps_without=sweeps[0],
         sweeps_with_options=sweeps[1],
-        value_over_options=solvers.start_value(mdp, values),
-        value_with_interruption=solvers.start_value(
-            mdp, solvers.policy_values(cut_short, policy, DISCOUNT)
-        ),
+        value_over_options=solvers.start_value(mdp, solvers.optimal_values(smdp, DISCOUNT)),
         landmark_steps=len(paths[0]) - 1,
         landmark_steps_with_interruption=len(paths[1]) - 1,
         intra_option_value_error=errors[0],
@@ -165,21 +167,23 @@ def _intra_option(axes: Axes, mdp: Mdp) -> list[Estimate]:
     return curves[-1]
 
 
-def _train(request: Request, with_options: bool) -> Float[np.ndarray, "3 points seeds"]:
-    """Environment steps, real values and predicted values."""
+def _train(request: Request, with_options: bool) -> Float[np.ndarray, "3 budgets seeds"]:
+    """Environment steps, real values and predicted values, at the end of runs of each length.
+
+    Schedules stretch with a run, so the middle of a long one says little about a short one.
+    """
     entry = find_env("four-rooms")
-    mdp = entry.table("options")
+    mdp, longest = entry.table("options"), request.resolve(entry, SIZES).updates
     experiment = request.resolve(entry, SIZES, {"options": with_options})
+    env, points = as_trained(entry, experiment).build(), []
     if with_options:
         mdp = option_mdp(mdp, Options.of(mdp, DISCOUNT), DISCOUNT)
-        # As many updates as without, each after fewer decisions.
-        updates = request.resolve(entry, SIZES).updates
-        experiment = experiment.model_copy(
-            update={"steps": updates * experiment.acting.steps_per_round}
-        )
-    loop, points = build_loop(as_trained(entry, experiment).build(), None, experiment), []
-    for state, record in run_chunks(loop, loop.init(), 0):
+    for share in BUDGETS:
         check_not_stopped()
+        # Both make about as many updates for each of the environment's steps.
+        steps = math.ceil(share * longest) * experiment.acting.steps_per_round
+        loop = build_loop(env, None, experiment.model_copy(update={"steps": steps}))
+        state, _ = loop.run(loop.init(), 0, loop.experiment.updates)
         values = exact_values(loop.agents(state), [mdp] * experiment.seeds, DISCOUNT)
-        points.append([record["env_steps"], *values])
+        points.append([state.experience.env_steps, *values])
     return np.swapaxes(points, 0, 1)

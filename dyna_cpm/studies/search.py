@@ -20,7 +20,7 @@ from dyna_cpm.tabular.solvers import optimal_values, start_value
 from dyna_cpm.training.experiment import Request
 
 TEDDY_CHANCE = 0.55
-SIZES = merge(off_policy.SIZES, {"seeds": 8})
+SIZES = merge(off_policy.SIZES, {"seeds": 8, "replay": {"capacity": 40_000}})
 PAPER = {"steps": 500_000, "replay": {"capacity": 500_000, "windows": 128}}
 MODELS = {
     "causal": {},

@@ -21,7 +21,7 @@ from dyna_cpm.tabular.optimism import Boss, InternalReward, Mbie, Outlook, Plann
 from dyna_cpm.tabular.sampling_trees import sparse_sampling, uct
 from dyna_cpm.tabular.temporal import DynaQ, QLearning, Table, Td
 
-BONUS_WEIGHT, BOSS_SAMPLES, STRETCHES = 0.3, 5, 20
+BONUS_WEIGHT, BOSS_SAMPLES, STRETCHES = 0.3, 10, 20
 NEGLIGIBLE, MAX_DEPTH = 1e-3, 1000
 
 
@@ -107,7 +107,11 @@ def _searching(search: Callable, task: Task) -> Answer:
 
 def _planning(outlook: Outlook, task: Task) -> Answer:
     """What is reported is the best in the counted model, with no optimism."""
-    agents, record = task.live(Planning.of(outlook, task.empty_model, task.discount))
+    model = task.empty_model
+    if not isinstance(outlook, InternalReward):
+        # As in their papers, these are told how large a reward can be.
+        model = model._replace(largest_reward=jax.numpy.abs(task.env.reward).max())
+    agents, record = task.live(Planning.of(outlook, model, task.discount))
     model, policies, values = agents.model, [], []
     for outcomes, counts, reward in zip(model.outcomes, model.counts, model.reward, strict=True):
         visits = counts.sum(-1, keepdims=True, dtype=float)

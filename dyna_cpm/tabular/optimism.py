@@ -12,6 +12,7 @@ from dyna_cpm.tabular.counts import BONUSES, Counts
 from dyna_cpm.tabular.lifetime import Transition, explore
 from dyna_cpm.tabular.temporal import Number
 
+KNOWN_AFTER = 5.0
 MAX_DISCOUNT = 0.99
 """For planning: at 1, the value of an untried action would grow without end."""
 Values, ActionValues = Float[Array, "S"], Float[Array, "S A"]
@@ -44,7 +45,7 @@ class InternalReward:
 class RMax(NamedTuple):
     """Brafman and Tennenholtz (2002): a pair is as good as can be until it is known."""
 
-    known_after: Number = 5.0
+    known_after: Number = KNOWN_AFTER
 
     def after(self, model: Counts, step: Transition, key: PRNGKeyArray) -> "RMax":
         return self
@@ -90,17 +91,16 @@ class Boss(NamedTuple):
         keys, shape = jax.random.split(key, 3), (samples, *model.reward.shape)
         weights = jnp.pad(model.counts, [(0, 0), (0, 0), (0, 1)], constant_values=1.0)
         return cls(
-            jax.random.dirichlet(keys[0], weights + 1e-6, shape),
+            jax.random.dirichlet(keys[0], jnp.maximum(weights, 1e-6), shape),
             jax.random.randint(keys[1], shape, 0, shape[1]),
             jax.random.uniform(keys[2], shape, minval=-1.0),
         )
 
     def after(self, model: Counts, step: Transition, key: PRNGKeyArray) -> "Boss":
-        visits = model.counts[step.state, step.action].sum().astype(jnp.int32)
+        is_news = model.counts[step.state, step.action].sum() == KNOWN_AFTER
         # A loop of at most one turn: under vmap, a cond would draw at every step.
-        has_doubled = visits & (visits - 1) == 0
         redraw = lambda _: (False, Boss.of(model, len(self.luck), key))  # noqa: E731
-        return jax.lax.while_loop(lambda carry: carry[0], redraw, (has_doubled, self))[1]
+        return jax.lax.while_loop(lambda carry: carry[0], redraw, (is_news, self))[1]
 
     def back_up(self, model: Counts, values: Values, discount: Number) -> ActionValues:
         seen = model.reward[..., None] + discount * model.arrivals(values)

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from dyna_cpm.envs.pomdp import Test
 from dyna_cpm.tabular.predictive import Column, Psr, discover
 
-ROWS_PER_HISTORY, MAX_HISTORIES = 100, 4096
+ROWS_PER_HISTORY, MAX_HISTORIES = 500, 4096
 
 
 @dataclass(frozen=True, eq=False)

@@ -91,7 +91,10 @@ class Request:
                 "Use the preset 'no-simulation'."
             )
         if experiment.planner is None:
-            self.refuse(["depth", "simulations"], "is for a --planner, and none is given")
+            self.refuse(
+                ["depth", "simulations"],
+                "is for a --planner, and none is given (Dyna's own is simulation.depth)",
+            )
         elif experiment.behavior is not None:
             self.refuse(["planner"], "would be the behavior, and a --behavior is given")
         if experiment.behavior or experiment.planner or experiment.options:

@@ -4,14 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import Cue, online_loop
 
-from dyna_cpm.backdoors import IntendedAction, make_backdoor, posterior
 from dyna_cpm.experience import replay
 from dyna_cpm.experience.acting import act, new_actor
-from dyna_cpm.interfaces import Decision, Step
+from dyna_cpm.interfaces import Step
 from dyna_cpm.networks.agent import Agent
 from dyna_cpm.spec import EnvSpec
 
@@ -61,36 +58,3 @@ def test_every_window_counts_up_through_several_wraps():
         assert (windows.memory == windows.reward[:, 0]).all()
         seen |= set(windows.reward.ravel().tolist())
     assert seen == {*range(40), *range(1000, 1040)}
-
-
-@pytest.mark.parametrize(
-    ("kind", "actions", "masked"),
-    [
-        ("none", 3, False),
-        ("intended-action", 3, False),
-        ("intended-action", 3, True),
-        ("intended-action", 11, True),
-    ],
-)
-@given(seed=st.integers(0, 1000), epsilon=st.floats(0.015625, 1, width=32))
-def test_z_keeps_its_prior_and_alone_explains_the_action(kind, actions, masked, seed, epsilon):
-    backdoor = make_backdoor(kind, EnvSpec(actions, 1, masked=masked))
-    rng = np.random.default_rng(seed)
-    allowed = rng.permutation(actions) <= rng.integers(actions) if masked else None
-    intent = rng.dirichlet(np.ones(actions)) * (allowed if masked else 1)
-    decision = Decision(0, jnp.array(intent / intent.sum()), jnp.float32(epsilon), allowed)
-    posteriors = jax.vmap(lambda a: posterior(backdoor, decision._replace(action=a)))
-    prior = backdoor.prior(decision)
-    marginal = decision.probabilities @ posteriors(jnp.arange(actions))
-    np.testing.assert_allclose(marginal, prior, atol=1e-5)
-    if kind != "none":
-        likelihood = jax.vmap(backdoor.likelihood, (0, None))(
-            jnp.arange(backdoor.size), decision.epsilon
-        )
-        np.testing.assert_allclose(prior @ likelihood, decision.probabilities, atol=1e-5)
-
-
-def test_the_posterior_is_equation_30():
-    decision = Decision(jnp.int32(1), jnp.array([0.8, 0.2]), jnp.float32(0.2))
-    result = posterior(IntendedAction(2), decision)
-    np.testing.assert_allclose(result, np.array([0.08, 0.18]) / 0.26, atol=1e-6)

@@ -2,8 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support import random_weights
 
-from dyna_cpm.backdoors import IntendedAction
+from dyna_cpm.backdoors import make_backdoor
 from dyna_cpm.interfaces import Decision, Percept, Prediction, Step
 from dyna_cpm.learning.batch import WINDOWS
 from dyna_cpm.learning.dyna import simulated_returns
@@ -11,30 +12,27 @@ from dyna_cpm.learning.learner import Learner
 from dyna_cpm.learning.real import real_losses
 from dyna_cpm.networks.agent import Agent, Architecture
 from dyna_cpm.networks.units import Units
-from dyna_cpm.settings import Experiment, NetworkSettings
+from dyna_cpm.settings import Experiment, FrameSettings, NetworkSettings
 from dyna_cpm.spec import EnvSpec
 
-ARCHITECTURE = Architecture(
-    EnvSpec(2, 10, (3,)),
-    NetworkSettings(width=8, model_width=8, predicts_state=True),
-    IntendedAction(2),
-)
+SPEC = EnvSpec(2, 10, (3, 3, 1))
+NETWORK = NetworkSettings(width=8, model_width=8, channels=2, predicts_state=True, components=2)
+BACKDOOR = make_backdoor("bottleneck", SPEC, NETWORK)
+ARCHITECTURE = Architecture(SPEC, NETWORK, BACKDOOR, FrameSettings(steps=1, channels=2))
 LEARNER = Learner.of(ARCHITECTURE, Experiment(env="", discount=0.9))
 KEY = jax.random.key(0)
 
 
 @pytest.fixture(scope="module")
 def weights():
-    rng, shapes = np.random.default_rng(0), jax.eval_shape(ARCHITECTURE.init, KEY)
-    random = jax.tree.map(lambda x: jnp.array(rng.normal(0, 0.5, x.shape)), shapes)
-    return random._replace(units=Units(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0])))
+    return random_weights(ARCHITECTURE)
 
 
 def window(reward, ended=(), cut=()):
     """A batch of one window."""
     rows = np.arange(len(reward))
     ended, acted = np.isin(rows, ended), ~np.isin(rows, cut)
-    observation = np.random.default_rng(1).normal(size=(len(rows), 3))
+    observation = np.random.default_rng(1).normal(size=(len(rows), 3, 3, 1))
     percept = Percept(observation, np.roll(ended | ~acted, 1), rows % 2)
     decision = Decision(rows % 2, np.full((len(rows), 2), 0.5), np.full(len(rows), 0.2))
     step = Step(percept, ARCHITECTURE.blank_memory(), decision, np.float32(reward), ended, acted)
@@ -79,8 +77,10 @@ def test_each_loss_reaches_only_its_own_modules(weights):
         }
         for term, gradient in jax.device_get(terms(weights.params)).items()
     }
-    for term in ("reward", "end", "backdoor", "bootstrap", "state"):
+    for term in ("reward", "end", "backdoor", "bootstrap", "state", "layer"):
         assert reached.pop(term) == {"actor_critic", "model"}, term
+    for term in ("frame_error", "frame_kl"):
+        assert reached.pop(term) == {"actor_critic", "model", "frames"}, term
     for term in ("inner_value", "inner_policy", "inner_entropy"):
         assert reached.pop(term) == {"simulation"}, term
     for term in ("root_value", "root_policy", "real_value", "real_policy", "entropy"):
@@ -100,9 +100,15 @@ def test_a_simulation_goes_on_or_hands_back(go_on, expected):
     assert np.mean(over_z) == pytest.approx(expected)
 
 
-def test_changing_units_changes_no_prediction(weights):
+@pytest.mark.parametrize("relative", [False, True])
+def test_changing_units_changes_no_prediction(relative):
+    network = NETWORK.model_copy(update={"relative_values": relative})
+    architecture = Architecture(SPEC, network, BACKDOOR)
+    weights = random_weights(architecture)
+
+    @jax.jit
     def predictions(weights):
-        agent, s = Agent(ARCHITECTURE, weights), jnp.linspace(0, 1, 8)
+        agent, s = Agent(architecture, weights), jnp.linspace(0, 1, 8)
         h = agent.start(s, jnp.int32(1))
         return agent.value(s), agent.predict(h), agent.simulation_value(h)
 

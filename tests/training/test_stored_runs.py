@@ -1,4 +1,4 @@
-"""Runs that the first release stored, with what that release's policies answered."""
+"""Runs that earlier releases stored, with what those releases' policies answered."""
 
 import shutil
 from pathlib import Path
@@ -6,19 +6,22 @@ from pathlib import Path
 import dm_env
 import numpy as np
 import pytest
+from users_envs import Doors
 
 import dyna_cpm
 
-STORED = Path(__file__).parents[1] / "stored" / "v1"
+STORED = Path(__file__).parents[1] / "stored"
 GRID = np.arange(400).reshape(10, 10, 4) % 7 == 0
 
 
 @pytest.mark.parametrize(
     ("run", "observation", "probabilities", "value"),
     [
-        ("table", 0, [0.033403, 0.966597], 0.548112),
-        ("grid", GRID, [0.372134, 0.292677, 0.335189], 0.128546),
-        ("log", {"obs_state": "s0"}, [0, 1], 0.5997),
+        ("v1/table", 0, [0.033403, 0.966597], 0.548112),
+        ("v1/grid", GRID, [0.372134, 0.292677, 0.335189], 0.128546),
+        ("v1/log", {"obs_state": "s0"}, [0, 1], 0.5997),
+        ("v2/grid", GRID, [0.333398, 0.332223, 0.334379], 0.001187),
+        ("v2/masked", Doors(0).reset().observation, [0.505847, 0.494153, 0], 0.009533),
     ],
 )
 def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, value):
@@ -28,9 +31,11 @@ def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, valu
     )
 
 
-@pytest.mark.parametrize("run", ["table", "grid"])
-def test_a_stored_run_resumes(run):
+@pytest.mark.parametrize(
+    ("run", "steps"), [("v1/table", 4080), ("v1/grid", 4080), ("v2/grid", 480)]
+)
+def test_a_stored_run_resumes(run, steps):
     shutil.copytree(STORED / run, run)
-    assert dyna_cpm.train(resume=True, steps=4080, out=run).env_steps == 4080
+    assert dyna_cpm.train(resume=True, steps=steps, out=run).env_steps == steps
     stored = (STORED / run / "metrics.jsonl").read_text()
     assert Path(run, "metrics.jsonl").read_text().startswith(stored)
