@@ -97,7 +97,8 @@ class Step(NamedTuple):
 class View(NamedTuple):
     """A value of the backdoor z: one of Z, and for a backdoor that is not finite, D numbers."""
 
-    index: Int[Array, "..."]
+    choice: Int[Array, "..."]
+    """Inside the model it is the *index* of z, which also tells the component of a mixture."""
     vector: Float[Array, "... D"] | None = None
 
 

@@ -129,6 +129,7 @@ class LossSettings(Settings):
     backdoor: Weight = 0.2
     bootstrap: Weight = 1.0
     state: Weight = 1.0
+    imitation: Weight = 0.0
     layer: Weight = 0.2
     frame: Weight = 100.0
     depth_decay: Fraction = 1.0
@@ -153,8 +154,9 @@ class SweepSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if 0 in self.loss.get("real", []):
-            raise ValueError("loss.real 0 is another program, and needs a run of its own")
+        for key in ("real", "imitation"):
+            if 0 in self.loss.get(key, []):
+                raise ValueError(f"loss.{key} 0 is another program, and needs a run of its own")
         for kind, table in [(LossSettings, self.loss), (OptimizerSettings, self.optimizer)]:
             for key, value in ((key, x) for key, values in table.items() for x in values):
                 try:

@@ -34,7 +34,7 @@ class Backdoor:
         return jnp.ones(1)
 
     def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
-        """pi(a|z), or as much of it as is sure. Here `z.index` is the choice."""
+        """pi(a|z), or as much of it as is sure."""
         return jnp.full(self.spec.num_actions, epsilon / self.spec.num_actions)
 
     @property

@@ -31,7 +31,7 @@ class Combination(Backdoor):
     def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
         first = self.parts[0]
         vector = None if z.vector is None else z.vector[: first.vector_size]
-        return first.likelihood(View(z.index // (self.size // first.size), vector), epsilon)
+        return first.likelihood(View(z.choice // (self.size // first.size), vector), epsilon)
 
     @property
     def layer_size(self) -> int:

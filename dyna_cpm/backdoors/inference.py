@@ -36,7 +36,7 @@ class Inference(NamedTuple):
 
 def action_chances(backdoor: Backdoor, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
     """pi(a|z), for a z as the model has it."""
-    return backdoor.likelihood(z._replace(index=z.index // backdoor.components), epsilon)
+    return backdoor.likelihood(z._replace(choice=z.choice // backdoor.components), epsilon)
 
 
 def covers_actions(backdoor: Backdoor, epsilon: Float[Array, ""]) -> Bool[Array, ""]:

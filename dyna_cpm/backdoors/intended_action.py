@@ -16,4 +16,4 @@ class IntendedAction(Backdoor):
         return moment.decision.intent
 
     def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
-        return Decision(z.index, jax.nn.one_hot(z.index, self.size), epsilon).probabilities
+        return Decision(z.choice, jax.nn.one_hot(z.choice, self.size), epsilon).probabilities

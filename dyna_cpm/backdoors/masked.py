@@ -24,7 +24,7 @@ class IntentAndAlternative(Backdoor):
 
     def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
         actions = self.spec.num_actions
-        intended, other = jax.nn.one_hot(jnp.stack(divmod(z.index, actions)), actions)
+        intended, other = jax.nn.one_hot(jnp.stack(divmod(z.choice, actions)), actions)
         return (1 - epsilon) * intended + epsilon * other
 
 
@@ -39,4 +39,4 @@ class ExecutedAction(Backdoor):
         return moment.decision.probabilities
 
     def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
-        return jax.nn.one_hot(z.index, self.size)
+        return jax.nn.one_hot(z.choice, self.size)

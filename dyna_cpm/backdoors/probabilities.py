@@ -26,7 +26,7 @@ class Probabilities(Backdoor):
     def likelihood(self, z: View, epsilon: Float[Array, ""]) -> Float[Array, "A"]:
         assert z.vector is not None
         intent = jnp.maximum(z.vector - SMOOTHING / self.layer_size, 0) / (1 - SMOOTHING)
-        return Decision(z.index, intent, epsilon).probabilities
+        return Decision(z.choice, intent, epsilon).probabilities
 
     @property
     def parameter_size(self) -> int:

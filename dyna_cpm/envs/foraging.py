@@ -11,7 +11,7 @@ from jaxtyping import Int
 from dyna_cpm.envs.mdp import Mdp
 
 EAT, CARRY = 4, 5
-ENDS = (2, 5, 8)
+ENDS = [2, 5, 8]
 ARRIVALS = [
     [
         cell - 3 if cell in (3, 6) else cell,
@@ -27,7 +27,7 @@ HUNGRY, HAD_BAIT, HAD_FISH = range(3)
 
 def foraging(worm_is_visible: bool) -> tuple[Mdp, Int[np.ndarray, "S"]]:
     """Eating the worm pays 1, and one appears at another end. Also gives what each state shows."""
-    states = [s for s in product(range(9), ENDS, (0, 1)) if not s[2] or s[0] in {*ENDS} - {s[1]}]
+    states = [s for s in product(range(9), ENDS, range(2)) if not s[2] or s[0] in {*ENDS} - {s[1]}]
     index = {state: number for number, state in enumerate(states)}
     moves, rewards = np.zeros((len(states), 5, len(states))), np.zeros((len(states), 5))
     for (cell, worm, _), row in index.items():
@@ -59,7 +59,7 @@ def foraging_beliefs() -> Mdp:
 def fish_or_bait() -> tuple[Mdp, Int[np.ndarray, "S"]]:
     """Bait can be eaten, or carried to the fish. Also gives the hunger in each state."""
     fish, _, bait = ENDS
-    index = {state: number for number, state in enumerate(product(range(9), (0, 1), range(3)))}
+    index = {state: number for number, state in enumerate(product(range(9), range(2), range(3)))}
     moves, rewards = np.zeros((len(index), 6, len(index))), np.zeros((len(index), 6))
     for (cell, carrying, _), row in index.items():
         after = [(arrival, carrying, HUNGRY) for arrival in (*ARRIVALS[cell], cell, cell)]

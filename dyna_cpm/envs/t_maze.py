@@ -67,7 +67,7 @@ class TMaze:
             standing=(jnp.arange(len(WALLS)) < 4) | ~in_room,
             food=jnp.where(in_room, scattered, arm),
             uneaten=(jnp.arange(FOODS) == 0) | in_room,
-            colours=DARKEST + (BRIGHTEST - DARKEST) * draws[2:8].reshape(2, 3),
+            colours=draws[2:8].reshape(2, 3) * (BRIGHTEST - DARKEST) + DARKEST,
         )
         return state, self.frame(state)
 

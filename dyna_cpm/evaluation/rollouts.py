@@ -52,7 +52,7 @@ def watch(
             score += reward * (status == RUNNING)
             rows.append((percept, player.percept.previous_action, status == RUNNING))
     stacked = jax.tree.map(lambda *x: np.stack(x, 1), *rows)
-    return jax.tree.map(lambda x: x[:episodes], Footage(*stacked, score))
+    return jax.tree.map(lambda x: x[:episodes], Footage._make((*stacked, score)))
 
 
 def real_frames(agent: Strategy, footage: Footage) -> Float[np.ndarray, "N T *frame"]:

@@ -136,13 +136,13 @@ def _branch(
     z_weight = (
         jax.nn.softmax(path.prediction.backdoor_logits)
         if settings.expectations
-        else jax.nn.one_hot(path.index, bootstrap.shape[-1])
+        else jax.nn.one_hot(path.choice, bootstrap.shape[-1])
     )
-    returns = simulated_returns(path.prediction, path.index, bootstrap, go_on, z_weight, discount)
+    returns = simulated_returns(path.prediction, path.choice, bootstrap, go_on, z_weight, discount)
     return Branch(
         root_return=returns[0],
         returns=returns[1:],
-        value=pick(v_h, path.index)[:-1],
+        value=pick(v_h, path.choice)[:-1],
         log_policy=pick(jax.nn.log_softmax(logits), path.action),
         entropy=entropy(logits),
         survival=jnp.cumprod(jax.nn.sigmoid(-path.prediction.end_logit))[:-1],

@@ -13,6 +13,7 @@ from dyna_cpm.interfaces import Step
 from dyna_cpm.learning.batch import WINDOWS, Terms, batch_mean, entropy
 from dyna_cpm.learning.dyna import Roots, dyna_losses
 from dyna_cpm.learning.frames import Geco, frame_losses
+from dyna_cpm.learning.imitation import imitation_losses
 from dyna_cpm.learning.model import model_losses, overshoot
 from dyna_cpm.learning.optimizer import Rates, adam, descend
 from dyna_cpm.learning.real import real_losses
@@ -40,13 +41,14 @@ class Learner:
     discount: float = field(metadata={"static": True})
     simulation: SimulationSettings = field(metadata={"static": True})
     learns_from_real: bool = field(metadata={"static": True})
+    imitates: bool = field(metadata={"static": True})
     loss: dict[str, Float[Array, ""]]
     optimizer: Rates
 
     @classmethod
     def of(cls, architecture: Architecture, e: Experiment) -> "Learner":
         rates = e.loss.model_dump(), e.optimizer.model_dump()
-        return cls(architecture, e.discount, e.simulation, e.loss.real > 0, *rates)
+        return cls(architecture, e.discount, e.simulation, e.loss.real > 0, e.loss.imitation > 0, *rates)
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
         weights, frames = self.architecture.init(key), self.architecture.frames
@@ -112,6 +114,8 @@ class Learner:
         along = overshoot(agent, window, states, self.simulation.model_depth, keys[0])
         how = self.simulation, self.loss["depth_decay"], self.discount
         terms |= model_losses(agent, window, states, along, targets, *how)
+        if self.imitates:
+            terms |= imitation_losses(agent, window, logits, along)
         if self.architecture.frames.steps:
             terms |= frame_losses(agent, window, along, jax.random.fold_in(keys[0], 2))
         roots = Roots(states, logits, values, window.decision.epsilon, window.acted, options, known)
@@ -129,6 +133,8 @@ class Learner:
             "backdoor": loss["backdoor"],
             "bootstrap": loss["bootstrap"],
             "state": loss["state"],
+            "imitation": loss["imitation"],
+            "inner_imitation": loss["imitation"] * loss["backdoor"],
             "layer": loss["layer"],
             "frame_error": loss["frame"],
             "frame_kl": loss["frame"] * (geco.beta if geco else 0.0),

@@ -94,7 +94,7 @@ def model_losses(
         prediction.anchor if settings.hand_back else jax.vmap(jax.vmap(agent.simulation_value))(h)
     )
     bootstrap_error = (bootstrap - value_targets[next_row, None]) / units.value
-    z_weight = m if settings.expectations else jax.nn.one_hot(z.index, m.shape[-1])
+    z_weight = m if settings.expectations else jax.nn.one_hot(z.choice, m.shape[-1])
     terms = {
         "reward": batch_mean(optax.l2_loss(reward_error), reached),
         "end": batch_mean(end, reached),

@@ -71,5 +71,5 @@ class SimulationHeads(hk.Module):
 
 
 def _embed_view(z: View, indices: int, width: int) -> Float[Array, "H"]:
-    embedded = embed(z.index, indices, width, "z")
+    embedded = embed(z.choice, indices, width, "z")
     return embedded if z.vector is None else embedded + linear(z.vector, width, "vector")

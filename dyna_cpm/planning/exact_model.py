@@ -36,7 +36,7 @@ class ExactModel(NamedTuple):
         return jnp.append(s @ self.rewards[:, action], s @ self.moves[:, action])
 
     def step(self, h: Float[Array, "1+S"], z: View, action: Int[Array, ""]) -> Float[Array, "1+S"]:
-        return self.start(_normalized(h[1:] * self.evidence[:, z.index, action]), action)
+        return self.start(_normalized(h[1:] * self.evidence[:, z.choice, action]), action)
 
     def predict(self, h: Float[Array, "1+S"]) -> Prediction:
         chances = jnp.maximum(_normalized(h[1:]) @ self.view, 1e-30)
@@ -49,7 +49,7 @@ class ExactModel(NamedTuple):
     def inner_policy(
         self, h: Float[Array, "1+S"], z: View, epsilon: Float[Array, ""]
     ) -> Float[Array, "A"]:
-        return jnp.where(h[1:] @ self.evidence[:, z.index] > 0, 0.0, NEVER_LOGIT)
+        return jnp.where(h[1:] @ self.evidence[:, z.choice] > 0, 0.0, NEVER_LOGIT)
 
 
 def _normalized(weights: Float[Array, "S"]) -> Float[Array, "S"]:

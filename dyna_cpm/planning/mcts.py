@@ -21,6 +21,8 @@ from dyna_cpm.planning.tree import Chance, Findings, inner_logits
 PB_C_INIT, PB_C_BASE = 1.25, 19652.0
 UNIFORM_SHARE = 0.25
 """Of each prior: the mean of MuZero's root noise. A sharp policy would hide every other action."""
+SHALLOW = 8
+"""Up to this many steps a backup has a fixed length, for which a GPU need not ask the host."""
 NOWHERE, ROOT = 0, 1
 """Row 0 is the root's parent. A backup that has finished writes there while others go on."""
 
@@ -116,9 +118,10 @@ def mcts(
         h = model.step(states[leaf.astype(jnp.int32)], View(z), action)
         node, message = expand(h, row * one, leaf, parent.next_edge, parent.steps + 1)
         climbing = jax.lax.dynamic_update_index_in_dim(tree, _pack(node), row, 0), message
-        tree, message = jax.lax.while_loop(
-            lambda carry: _anywhere(carry[1].to != NOWHERE), back_up, climbing
-        )
+        if steps <= SHALLOW:
+            tree, message = jax.lax.fori_loop(0, steps, lambda _, x: back_up(x), climbing)
+        else:
+            tree, message = jax.lax.while_loop(_is_climbing, back_up, climbing)
         return tree, jax.lax.dynamic_update_index_in_dim(states, h, row, 0), message.leaf
 
     if steps == 1:
@@ -156,6 +159,10 @@ def _prior(logits: Float[Array, "*batch A"]) -> Float[Array, "*batch A"]:
 
 def _pack(node: _Node) -> Float[Array, "F"]:
     return ravel_pytree(node)[0]
+
+
+def _is_climbing(carry: tuple[Array, _Message]) -> Bool[Array, ""]:
+    return _anywhere(carry[1].to != NOWHERE)
 
 
 @custom_vmap

@@ -19,7 +19,7 @@ class Simulation(NamedTuple):
 
     h: Float[Array, "D H"]
     prediction: Prediction
-    index: Int[Array, "D"]
+    choice: Int[Array, "D"]
     z: View
     """The whole of z, in each state but the last."""
     action: Int[Array, "D-1"]

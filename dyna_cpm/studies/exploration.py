@@ -55,7 +55,7 @@ class ExplorationStudy(Summary):
 def run(request: Request, folder: Path) -> ExplorationStudy:
     settings = request.over(SIZES, {"env": ""})
     seeds = settings.seed + np.arange(settings.seeds)
-    curves = compare(AGENTS, [deep_sea(SIZE, seed) for seed in seeds], request, SIZES, points=25)
+    curves = compare(AGENTS, [deep_sea(SIZE, seed) for seed in seeds.tolist()], request, SIZES, points=25)
     task = Task(deep_sea(SIZE), 1.0, np.zeros(0), settings.steps, 1, seeds)
     answers = run_all(lambda name: METHODS[name](task), TABULAR, "tabular")
 
@@ -74,6 +74,7 @@ def run(request: Request, folder: Path) -> ExplorationStudy:
     )
     tabular.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
 
+    finals = {name: Standing.of(x.real[-1], x.predicted[-1]) for name, x in curves.items()}
     summary = ExplorationStudy(
         folder=folder,
         seeds=settings.seeds,
@@ -81,7 +82,8 @@ def run(request: Request, folder: Path) -> ExplorationStudy:
         tabular={
             k: Standing.of(*start_values(task, x)) for k, x in zip(TABULAR, answers, strict=True)
         },
-        **{name: Standing.of(x.real[-1], x.predicted[-1]) for name, x in curves.items()},
+        bonus=finals["bonus"],
+        epsilon=finals["epsilon"],
     )
     caption = f"Deep sea of size {SIZE}, {settings.seeds} seeds. No figure includes a bonus."
     publish(summary, "Exploring for an internal reward", [Exhibit("exploration", figure, caption)])

@@ -124,7 +124,7 @@ def _sweep(axes: Axes, mdp: Mdp, label: str) -> int:
     axes.scatter(columns, rows, 220 * sweeps[1], color=BLUE, linewidths=0)
     axes.set_title(f"{label}: values after two sweeps")
     axes.axis("off")
-    return 1 + [values.all() for values in sweeps].index(True)
+    return 1 + int(np.all(sweeps, axis=1).argmax())
 
 
 def _smdp_q_learning(axes: Axes, mdp: Mdp) -> None:

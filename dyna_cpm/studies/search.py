@@ -83,7 +83,7 @@ def run(request: Request, folder: Path) -> SearchStudy:
             label = "MuZero (non-causal)" if name == "non_causal" else label
             band(learning, own.env_steps, [*map(Estimate.of, own.real)], color=color, label=label)
             online = Values(Estimate.of(own.real[-1]), Estimate.of(own.predicted[-1]))
-        results[name] = Searched(*by_depth, searched(curves[name], "mcts"), online)
+        results[name] = Searched(*[*by_depth, searched(curves[name], "mcts")], mcts_as_behavior=online)
     for axes in (learning, real, promised):
         axes.axhline(optimal, color=GREY, linestyle="--", linewidth=1)
     for axes, title in [(real, "Expectimax: real value"), (promised, "Expectimax: promised value")]:

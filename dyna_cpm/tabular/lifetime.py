@@ -1,7 +1,7 @@
 """The one loop of the classic tabular agents: act, see, learn, a step at a time."""
 
 from functools import partial
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,7 @@ def live(
 ) -> tuple[Learner, Record]:
     """`env` shows state indices. `steps` is rounded down to whole stretches."""
 
-    def one_step(_: Array, carry: tuple) -> tuple:
+    def one_step(number: Array, carry: tuple) -> tuple:
         agent, (hidden, seen, length), key, record = carry
         key, act_key, step_key, learn_key, reset_key = jax.random.split(key, 5)
         agent, action = agent.act(seen, jax.random.uniform(act_key))
@@ -65,15 +65,11 @@ def live(
     return agent, record
 
 
-def lives(
-    env: Environment, agent: Learner, steps: int, seeds: Int[Array, "N"], stretches: int = 1
-) -> tuple[Learner, Record]:
-    """One lifetime for each seed, side by side."""
-    return _lives(env, agent, steps, seeds, stretches)
-
-
 @partial(jax.jit, static_argnums=(2, 4))
-def _lives(env: Environment, agent: Learner, steps: int, seeds: Array, stretches: int) -> tuple:
+def lives(
+    env: Environment, agent: Any, steps: int, seeds: Int[Array, "N"], stretches: int = 1
+) -> tuple[Any, Record]:
+    """One lifetime for each seed, side by side."""
     return jax.vmap(lambda seed: live(env, agent, steps, jax.random.key(seed), stretches))(seeds)
 
 

@@ -15,7 +15,8 @@ from dyna_cpm.tabular.temporal import Number
 KNOWN_AFTER = 5.0
 MAX_DISCOUNT = 0.99
 """For planning: at 1, the value of an untried action would grow without end."""
-Values, ActionValues = Float[Array, "S"], Float[Array, "S A"]
+Values = Float[Array, "S"]
+ActionValues = Float[Array, "S A"]
 
 
 class Outlook(Protocol):

@@ -38,7 +38,7 @@ class Options(NamedTuple):
             columns.append((starts, _policy_for(mdp, subgoal, discount), ~inside))
         available, policy, stops = (np.stack(x, axis=1) for x in zip(*columns, strict=True))
         if not with_actions:
-            available[:, : mdp.num_actions] = ~available[:, mdp.num_actions :].any(1)[:, None]
+            available[:, : mdp.num_actions] = ~available[:, mdp.num_actions :].any(1, keepdims=True)
         return cls(available, policy, stops)
 
     @property

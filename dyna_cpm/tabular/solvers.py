@@ -70,9 +70,9 @@ def optimal_policy(mdp: Mdp, discount: float) -> Policy:
     return one_hot[actions]
 
 
-def value_iteration(mdp: Mdp, discount: float, values: Values | None = None) -> Iterator[Values]:
+def value_iteration(mdp: Mdp, discount: float, first: Values | None = None) -> Iterator[Values]:
     """The values after each synchronous sweep, until they stop changing."""
-    values = np.zeros(mdp.num_states) if values is None else values
+    values = np.zeros(mdp.num_states) if first is None else first
     for _ in range(MAX_SWEEPS):
         values, previous = action_values(mdp, values, discount).max(-1), values
         yield values

@@ -48,9 +48,9 @@ def look(kind, spec):
         inferred = agent.recognise(h, sighting)
         indices = jnp.arange(backdoor.size) * backdoor.components
         each = jax.vmap(
-            lambda i: action_chances(backdoor, inferred.z._replace(index=i), decision.epsilon)
+            lambda i: action_chances(backdoor, inferred.z._replace(choice=i), decision.epsilon)
         )
-        imagined = agent.imagine(h, inferred.z.index, key)
+        imagined = agent.imagine(h, inferred.z.choice, key)
         return (
             sighting.prior,
             posterior(backdoor, sighting.prior, decision._replace(action=action), sighting.layer),
@@ -80,7 +80,7 @@ def test_the_contract(kind, spec, seed, epsilon):
     np.testing.assert_allclose(taken @ posteriors, priors[0], atol=1e-5)
     np.testing.assert_allclose(inferred.chances.sum(-1), 1, atol=1e-5)
     assert np.isfinite(inferred.layer_loss).all()
-    assert (inferred.chances[np.arange(actions), inferred.z.index][taken > 0] > 0).all()
+    assert (inferred.chances[np.arange(actions), inferred.z.choice][taken > 0] > 0).all()
     # It never claims more of an action than the policy gave, and all of it where it names it.
     explained = priors[0] @ likelihoods[0]
     if kind != "none":
