@@ -15,7 +15,18 @@ MDP = Path(__file__).parents[1] / "tests" / "cases" / "layered-long.json"
 def measure(options: Namespace) -> Iterator[dict]:
     with tempfile.TemporaryDirectory() as folder:
         out, wide = Path(folder, "run"), Path(folder, "wide.toml")
-        train = ["train", MDP, "--behavior", "default", "--steps", 200_000, "--out", out]
+        train = [
+            "train",
+            MDP,
+            "--behavior",
+            "default",
+            "--epsilon",
+            0.3,
+            "--steps",
+            200_000,
+            "--out",
+            out,
+        ]
         wide.write_text("network = {width = 128, model_width = 128}")
         timed([sys.executable, "-m", "dyna_cpm", *train, "--config", wide])
         _, lines = timed([options.jax_peers, HERE / "search_peer.py", out, MDP])

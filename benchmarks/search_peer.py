@@ -22,18 +22,24 @@ from dyna_cpm.interfaces import Model, Percept, View
 from dyna_cpm.networks.agent import Agent
 from dyna_cpm.planning.exact_model import ExactModel
 from dyna_cpm.planning.mcts import mcts
-from dyna_cpm.planning.search import RESOLUTION
+from dyna_cpm.planning.search import DOUBT
 from dyna_cpm.planning.tree import EXPLORED, Chance
 from dyna_cpm.tabular.solvers import action_values, optimal_values
 from dyna_cpm.training.checkpoint import load_agents
 
 SECONDS = 2.0
+EPSILON = 0.3
+"""Of the behavior that the model learned from."""
 Roots = tuple[Float[Array, "B S"], Float[Array, "B A"], Float[Array, "B"]]
 
 
 def ours(model: Model, discount: float, simulations: int, roots: Roots) -> Int[Array, "B"]:
-    unit = model.weights.units.reward if isinstance(model, Agent) else 1.0
-    limits = {"steps": simulations, "simulations": simulations, "resolution": RESOLUTION * unit}
+    unit = model.weights.units.value if isinstance(model, Agent) else 0.0
+    limits = {
+        "steps": simulations,
+        "simulations": simulations,
+        "resolution": DOUBT / EPSILON * unit + 1e-8,
+    }
     return jax.vmap(partial(mcts, model, discount=discount, **limits))(*roots[:2])[1].argmax(-1)
 
 

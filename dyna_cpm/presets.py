@@ -83,8 +83,19 @@ OVER_OPTIONS: Changes = {"steps": 150_000, "acting": {"environments": 25, "steps
 # Actors that share a plan all go the same way, and the way that pays is rare in the replay.
 WITH_BONUS: Changes = {
     "steps": 100_000,
+    "network": {"width": 64, "model_width": 64},
     "acting": {"environments": 10, "steps_per_update": 2},
+    "replay": {"windows": 16},
     "loss": {"real": 0.0, "simulated": 1.0},
+    "optimizer": {"learning_rate": 5e-3},
+}
+
+# Behind one door is a tiger: a policy that has learned to keep them shut must still try them.
+HIDDEN_STATE: Changes = {
+    "network": {"relative_values": True},
+    "acting": {"epsilon_end": 0.2},
+    "simulation": {"revival": 0.1},
+    "loss": {"simulated": 1.0, "entropy_end": 0.01},
 }
 
 # A foreign logger's z can reveal what the new policy will never see, and pi_h would profit from

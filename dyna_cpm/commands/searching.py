@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from dyna_cpm.commands.on_log import refuse_flags
 from dyna_cpm.errors import UserError
 from dyna_cpm.settings import Experiment, Planner
-from dyna_cpm.tabular.behaviors import named_behavior
+from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON, named_behavior
 from dyna_cpm.training.experiment import Request, backdoor_name
 from dyna_cpm.training.run_folder import RunFolder
 
@@ -39,11 +39,6 @@ class SearchRequest:
                 f"{run.path} was learned from a log, where a search would leave the actions that "
                 "the log supports. Leave --planner out."
             )
-        elif not _explored(run, stored):
-            raise UserError(
-                f"{run.path} learned from a behavior with epsilon 0, so its model knows nothing of "
-                "the other actions that a search would try. Train it with an --epsilon above 0."
-            )
         if planner or backdoor:
             run.check_named_again(stored.backdoor, backdoor_name(backdoor))
         return cls(run, stored.model_copy(update=flags))
@@ -57,10 +52,14 @@ class SearchRequest:
         if not searches:
             return agents
         at_once = agents.seeds if isinstance(seeds, slice) else 1
-        return replace(agents, search=Search.of(agents.architecture, self.asked, at_once))
+        search = Search.of(agents.architecture, self.asked, self._epsilon(), at_once)
+        return replace(agents, search=search)
 
-
-def _explored(run: RunFolder, experiment: Experiment) -> bool:
-    if experiment.behavior == "default" and (mdp := run.read_env(experiment).mdp):
-        return named_behavior(mdp, "default", experiment.epsilon, experiment.discount).epsilon > 0
-    return experiment.epsilon != 0 or experiment.behavior == "uniform"
+    def _epsilon(self) -> float:
+        """With which the model's experience was gathered."""
+        name, epsilon = self.asked.behavior, self.asked.epsilon
+        if name is None:
+            return self.asked.acting.epsilon_end
+        if name == "default" and (mdp := self.run.read_env(self.asked).mdp):
+            return named_behavior(mdp, name, epsilon, self.asked.discount).epsilon
+        return 1.0 if name == "uniform" else DEFAULT_EPSILON if epsilon is None else epsilon

@@ -18,7 +18,7 @@ from dyna_cpm.envs.registries import bsuite_env, gymnasium_env, gymnax_env
 from dyna_cpm.envs.users import users_env
 from dyna_cpm.errors import UserError, require, suggest
 from dyna_cpm.importing import NAME_IN_MODULE, import_named
-from dyna_cpm.presets import MAZE
+from dyna_cpm.presets import HIDDEN_STATE, MAZE
 from dyna_cpm.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _pomdp(name: str, _: str) -> EnvEntry:
         mdp, shows = pomdp.as_mdp()
         return PartlySeen(TabularEnv.from_mdp(mdp), jnp.array(shows[:, None], float), pomdp.spec)
 
-    return EnvEntry(name, pomdp.spec, build, defaults={"discount": pomdp.discount})
+    return EnvEntry(name, pomdp.spec, build, defaults={**HIDDEN_STATE, "discount": pomdp.discount})
 
 
 def _minatar(name: str, game: str) -> EnvEntry:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.errors import UserError
@@ -39,6 +39,10 @@ class EnvEntry:
             return TabularEnv.from_mdp(mdp)
 
         return cls(name, mdp.spec, build, mdp, file)
+
+    def on_device(self) -> "Environment":
+        """For a built-in that is known to be compiled."""
+        return cast("Environment", self.build())
 
     def table(self, command: str) -> Mdp:
         if self.mdp is None:

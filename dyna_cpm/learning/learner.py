@@ -48,7 +48,9 @@ class Learner:
     @classmethod
     def of(cls, architecture: Architecture, e: Experiment) -> "Learner":
         rates = e.loss.model_dump(), e.optimizer.model_dump()
-        return cls(architecture, e.discount, e.simulation, e.loss.real > 0, e.loss.imitation > 0, *rates)
+        return cls(
+            architecture, e.discount, e.simulation, e.loss.real > 0, e.loss.imitation > 0, *rates
+        )
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
         weights, frames = self.architecture.init(key), self.architecture.frames

@@ -16,7 +16,6 @@ from dyna_cpm.interfaces import NEVER_LOGIT, Decision, Memory, Moment, Percept, 
 from dyna_cpm.networks.actor_critic import ActorCritic, blank_memory
 from dyna_cpm.networks.frames import FrameFit, FrameModel
 from dyna_cpm.networks.inputs import InputStatistics, as_numbers, initial_statistics, prepare
-from dyna_cpm.networks.layers import CHANGE_HEAD, VALUE_HEAD
 from dyna_cpm.networks.partial_model import PartialModel, SimulationHeads
 from dyna_cpm.networks.units import Units, convert
 from dyna_cpm.settings import FrameSettings, NetworkSettings
@@ -92,8 +91,7 @@ class Architecture:
         return percepts._replace(observation=each(percepts.observation))
 
     def transform(self, function: Callable[[_Modules], Any]) -> hk.Transformed:
-        value_head = CHANGE_HEAD if self.settings.relative_values else VALUE_HEAD
-        sizes = self.backdoor, self.settings.model_width, value_head
+        sizes = self.backdoor, self.settings.model_width, self.settings.relative_values
         return hk.transform(
             lambda: function(
                 _Modules(

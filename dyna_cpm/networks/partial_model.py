@@ -6,17 +6,25 @@ from jaxtyping import Array, Float, Int
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
 from dyna_cpm.interfaces import Prediction, View
-from dyna_cpm.networks.layers import REWARD_HEAD, activate, embed, head, linear
+from dyna_cpm.networks.layers import (
+    CHANGE_HEAD,
+    REWARD_HEAD,
+    VALUE_HEAD,
+    activate,
+    embed,
+    head,
+    linear,
+)
 
-MIXTURE_WIDTH = 64
+MIXTURE_WIDTH, GAP_SCALE = 64, 0.3
 
 
 class PartialModel(hk.Module):
     """h_1 = g(s_0, a_0) and h_{t+1} = f(h_t, z_t, a_t); of later steps it sees only z."""
 
-    def __init__(self, backdoor: Backdoor, width: int, value_head: str):
+    def __init__(self, backdoor: Backdoor, width: int, relative_values: bool):
         super().__init__(name="model")
-        self._backdoor, self._width, self._value_head = backdoor, width, value_head
+        self._backdoor, self._width, self._is_relative = backdoor, width, relative_values
 
     def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]:
         return self._apply_action(linear(s, self._width, "state"), action)
@@ -26,12 +34,15 @@ class PartialModel(hk.Module):
         return self._apply_action(linear(activate(x), self._width, "hidden"), action)
 
     def predict(self, h: Float[Array, "H"]) -> Prediction:
-        return Prediction(
-            reward=head(h, 1, REWARD_HEAD)[0],
-            end_logit=head(h, 1, "end")[0],
-            backdoor_logits=head(h, self._backdoor.indices, "backdoor"),
-            anchor=head(h, self._backdoor.indices, self._value_head),
-        )
+        logits = head(h, self._backdoor.indices, "backdoor")
+        if self._is_relative:
+            # The mean over z has a head of its own, so that a rare z's error stays out of it.
+            gaps = GAP_SCALE * head(h, len(logits), CHANGE_HEAD)
+            centre = jax.lax.stop_gradient(jax.nn.softmax(logits)) @ gaps
+            anchor = head(h, 1, f"mean_{CHANGE_HEAD}") + gaps - centre
+        else:
+            anchor = head(h, len(logits), VALUE_HEAD)
+        return Prediction(head(h, 1, REWARD_HEAD)[0], head(h, 1, "end")[0], logits, anchor)
 
     def layer_parameters(self, h: Float[Array, "H"], index: Int[Array, ""]) -> Float[Array, "P"]:
         """Of the component of p(layer|h) that `index` names. They start close, but not equal."""
@@ -58,16 +69,16 @@ class PartialModel(hk.Module):
 class SimulationHeads(hk.Module):
     """pi_h(a|h, z), and V_h for each index of z."""
 
-    def __init__(self, backdoor: Backdoor, width: int, value_head: str):
+    def __init__(self, backdoor: Backdoor, width: int, relative_values: bool):
         super().__init__(name="simulation")
-        self._backdoor, self._width, self._value_head = backdoor, width, value_head
+        self._backdoor, self._width, self._is_relative = backdoor, width, relative_values
 
     def policy(self, h: Float[Array, "H"], z: View) -> Float[Array, "A"]:
         x = linear(h, self._width, "hidden") + _embed_view(z, self._backdoor.indices, self._width)
         return head(jax.nn.relu(x), self._backdoor.spec.num_actions, "logits")
 
     def value(self, h: Float[Array, "H"]) -> Float[Array, "Z"]:
-        return head(h, self._backdoor.indices, self._value_head)
+        return head(h, self._backdoor.indices, CHANGE_HEAD if self._is_relative else VALUE_HEAD)
 
 
 def _embed_view(z: View, indices: int, width: int) -> Float[Array, "H"]:

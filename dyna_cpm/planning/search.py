@@ -14,8 +14,12 @@ from dyna_cpm.runtime import free_memory
 from dyna_cpm.settings import Experiment, Planner
 
 EXPECTIMAX_DEPTH, SIMULATIONS = 3, 50
-RESOLUTION = 0.3
-"""Of a typical reward. MCTS lets the prior decide among actions much closer than this."""
+DOUBT = 0.05
+"""MCTS lets the prior decide among values closer than DOUBT / epsilon of their standard deviation.
+
+A model knows an action that the policy avoids only from exploration, and its errors are large
+where there was little.
+"""
 MAX_STEPS = 32
 """Of expectimax, whose program grows with each. Only a tree that never branches gets this far."""
 
@@ -27,10 +31,13 @@ class Search:
     """Actions along a path. The paper's depth counts the chance nodes between them too."""
     simulations: int
     discount: float
+    epsilon: float
 
     @classmethod
-    def of(cls, architecture: Architecture, asked: Experiment, at_once: int = 1) -> "Search":
-        """`asked` is the experiment that trains the model, with the planner's settings."""
+    def of(
+        cls, architecture: Architecture, asked: Experiment, epsilon: float, at_once: int = 1
+    ) -> "Search":
+        """`asked` trains the model, exploring with `epsilon`, and holds the planner's settings."""
         assert asked.planner is not None
         trained = asked.simulation.model_depth
         if architecture.backdoor.vector_size:
@@ -40,6 +47,11 @@ class Search:
             )
         if not trained:
             raise UserError("--planner needs a model, and simulation.depth is 0. Train with one.")
+        if not epsilon:
+            raise UserError(
+                "--planner tries every action, and at epsilon 0 the model learns only of those "
+                "that the behavior takes. Train with exploration."
+            )
         if asked.simulations is not None and asked.planner != "mcts":
             raise UserError("--simulations goes with --planner mcts. Leave it out.")
         own = 2 * trained - 1
@@ -50,7 +62,7 @@ class Search:
                 "train with a larger simulation.depth."
             )
         simulations = asked.simulations or SIMULATIONS
-        search = cls(asked.planner, (depth + 1) // 2, simulations, asked.discount)
+        search = cls(asked.planner, (depth + 1) // 2, simulations, asked.discount, epsilon)
         search.check_fits(architecture, at_once)
         return search
 
@@ -90,7 +102,7 @@ class Search:
         if self.planner == "expectimax":
             found = expectimax(agent, s, logits, self.discount, self.steps)
         else:
-            resolution = RESOLUTION * agent.weights.units.reward
+            resolution = DOUBT / self.epsilon * agent.weights.units.value
             found = mcts(agent, s, logits, self.discount, self.steps, self.simulations, resolution)
         action = jnp.argmax(found.preference)
         return jax.nn.one_hot(action, len(logits)), found.values[action]

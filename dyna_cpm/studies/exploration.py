@@ -55,7 +55,9 @@ class ExplorationStudy(Summary):
 def run(request: Request, folder: Path) -> ExplorationStudy:
     settings = request.over(SIZES, {"env": ""})
     seeds = settings.seed + np.arange(settings.seeds)
-    curves = compare(AGENTS, [deep_sea(SIZE, seed) for seed in seeds.tolist()], request, SIZES, points=25)
+    curves = compare(
+        AGENTS, [deep_sea(SIZE, seed) for seed in seeds.tolist()], request, SIZES, points=25
+    )
     task = Task(deep_sea(SIZE), 1.0, np.zeros(0), settings.steps, 1, seeds)
     answers = run_all(lambda name: METHODS[name](task), TABULAR, "tabular")
 

@@ -82,7 +82,11 @@ def run(request: Request, folder: Path) -> RewardsStudy:
         "fish": partial(search, _fisher, HUNGER_REWARDS),
         **{
             method: partial(
-                best_reward, partial(_hunter, method), np.array(x, np.float32)[:, None], HUNTS, settings.seed
+                best_reward,
+                partial(_hunter, method),
+                np.array(x, np.float32)[:, None],
+                HUNTS,
+                settings.seed,
             )
             for method, x in WUMPUS_WEIGHTS.items()
         },

@@ -13,7 +13,6 @@ from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.errors import UserError
 from dyna_cpm.evaluation.exact import exact_values
-from dyna_cpm.planning.search import Search
 from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.presets import Changes
 from dyna_cpm.runtime import prepare_jax
@@ -49,7 +48,7 @@ def compare(
     entry = EnvEntry.of_mdp("", mdps[0])
 
     def train(name: str) -> Curve:
-        plans, is_own = "planner" in learners[name], "behavior" in learners[name]
+        is_own = "behavior" in learners[name]
         behavior = {} if is_own else {"behavior": "default"}
         experiment = request.resolve(entry, sizes, learners[name], behavior)
         experiment = experiment.model_copy(update={"seeds": len(mdps)})
@@ -60,7 +59,7 @@ def compare(
             for m in mdps
         ]
         loop = Loop(experiment, jax.tree.map(lambda *x: np.stack(x), *sources), source_axis=0)
-        search = Search.of(loop.architecture, experiment) if plans else None
+        search = getattr(sources[0].behavior, "search", None)
         steps, values, agents = [], [], []
         for state, record in run_chunks(loop, loop.init(), 0):
             check_not_stopped()

@@ -65,7 +65,9 @@ def run(request: Request, folder: Path) -> SearchStudy:
 
     def searched(curve: Curve, planner: str, depth: int | None = None) -> Values:
         asked = curve.experiment.model_copy(update={"planner": planner, "depth": depth})
-        agents = replace(curve.agents, search=Search.of(curve.agents.architecture, asked))
+        assert mdp.behavior is not None
+        search = Search.of(curve.agents.architecture, asked, mdp.behavior.epsilon)
+        agents = replace(curve.agents, search=search)
         return Values(*map(Estimate.of, exact_values(agents, mdps, settings.discount)))
 
     figure, (learning, real, promised) = panels(3)
@@ -83,7 +85,9 @@ def run(request: Request, folder: Path) -> SearchStudy:
             label = "MuZero (non-causal)" if name == "non_causal" else label
             band(learning, own.env_steps, [*map(Estimate.of, own.real)], color=color, label=label)
             online = Values(Estimate.of(own.real[-1]), Estimate.of(own.predicted[-1]))
-        results[name] = Searched(*[*by_depth, searched(curves[name], "mcts")], mcts_as_behavior=online)
+        results[name] = Searched(
+            *[*by_depth, searched(curves[name], "mcts")], mcts_as_behavior=online
+        )
     for axes in (learning, real, promised):
         axes.axhline(optimal, color=GREY, linestyle="--", linewidth=1)
     for axes, title in [(real, "Expectimax: real value"), (promised, "Expectimax: promised value")]:

@@ -91,8 +91,14 @@ class Boss(NamedTuple):
     def of(cls, model: Counts, samples: int, key: PRNGKeyArray) -> "Boss":
         keys, shape = jax.random.split(key, 3), (samples, *model.reward.shape)
         weights = jnp.pad(model.counts, [(0, 0), (0, 0), (0, 1)], constant_values=1.0)
+        # Gamma draws, from Wilson and Hilferty's cube of a normal: exact ones take 30 times as long.
+        ninth, normal = (
+            1 / (9 * jnp.maximum(weights, 1)),
+            jax.random.normal(keys[0], (samples, *weights.shape)),
+        )
+        draws = weights * jnp.maximum(1 - ninth + jnp.sqrt(ninth) * normal, 1e-3) ** 3
         return cls(
-            jax.random.dirichlet(keys[0], jnp.maximum(weights, 1e-6), shape),
+            draws / draws.sum(-1, keepdims=True),
             jax.random.randint(keys[1], shape, 0, shape[1]),
             jax.random.uniform(keys[2], shape, minval=-1.0),
         )

@@ -71,7 +71,8 @@ def build_acting(env: Environment, behavior: BehaviorSource, experiment: Experim
 def build_behavior(source: BehaviorSource, experiment: Experiment, spec: EnvSpec) -> Behavior:
     if experiment.planner is not None:
         at_once = experiment.agents * experiment.acting.environments
-        search = Search.of(architecture_for(spec, experiment), experiment, at_once)
+        architecture, epsilon = architecture_for(spec, experiment), experiment.acting.epsilon_end
+        search = Search.of(architecture, experiment, epsilon, at_once)
         return OwnPolicy(experiment.acting, search)
     if source is None:
         return OwnPolicy(experiment.acting)
