@@ -79,7 +79,7 @@ class FrameSettings(Settings):
     """Of ConvDRAW; 0 for no frame model."""
     channels: Width = 24
     latents: Annotated[int, Field(ge=1, le=256)] = 2
-    points: Count = 1
+    points: Count = 2
     tolerance: Annotated[float, Field(gt=0)] = 2e-3
 
 

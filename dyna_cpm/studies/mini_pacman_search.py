@@ -81,7 +81,9 @@ def run(request: Request, folder: Path) -> PacmanSearchStudy:
     entry = find_env("mini-pacman")
     settings = request.resolve(entry, SIZES)
     changes = {"steps": max(1, round(PRETRAINING_SHARE * settings.steps)), "preset": "one-step"}
-    own = Request.read(changes, seed=settings.seed, discount=settings.discount).resolve(entry)
+    own = Request.read(
+        changes, backdoor="none", seed=settings.seed, discount=settings.discount
+    ).resolve(entry)
     own = own.model_copy(update={"network": settings.network})
     loop = Loop(own, build_acting(env := entry.on_device(), None, own))
     pretrained = loop.agents(run_all(partial(_finish, loop), [loop.init()], "pretraining")[0])
@@ -143,11 +145,10 @@ def _learn_and_play(
 
 
 def _inherit(fresh: Weights, pretrained: Weights) -> Weights:
-    """Every seed starts from the pretrained actor-critic, and from a model of its own."""
+    """Every seed starts from the pretrained weights, but for those whose shape depends on z."""
     seeds = len(fresh.units.value_mean)
     copies = jax.tree.map(lambda x: np.repeat(x, seeds, axis=0), jax.device_get(pretrained))
-    kept = {name: x for name, x in copies.params.items() if name.startswith("actor_critic")}
-    return copies._replace(params={**fresh.params, **kept})
+    return jax.tree.map(lambda new, old: old if old.shape == new.shape else new, fresh, copies)
 
 
 def _finish(loop: Loop, state: TrainState) -> TrainState:

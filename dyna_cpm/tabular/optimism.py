@@ -91,7 +91,7 @@ class Boss(NamedTuple):
     def of(cls, model: Counts, samples: int, key: PRNGKeyArray) -> "Boss":
         keys, shape = jax.random.split(key, 3), (samples, *model.reward.shape)
         weights = jnp.pad(model.counts, [(0, 0), (0, 0), (0, 1)], constant_values=1.0)
-        # Gamma draws, from Wilson and Hilferty's cube of a normal: exact ones take 30 times as long.
+        # Gamma draws, by Wilson and Hilferty's cube of a normal: exact ones are far slower.
         ninth, normal = (
             1 / (9 * jnp.maximum(weights, 1)),
             jax.random.normal(keys[0], (samples, *weights.shape)),
