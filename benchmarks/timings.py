@@ -112,6 +112,12 @@ def rates(options: Namespace) -> Iterator[dict]:
         "per_second": 1024 * 16 / seconds_for(partial(rewards, roots, draws)),
     }
 
+    maze, keys = find_env("t-maze").on_device(), jax.random.split(key, 256)
+    walk = partial(
+        jax.jit(jax.vmap(maze.step)), jax.vmap(maze.reset)(keys)[0], jnp.arange(256) % 3, keys
+    )
+    yield {"name": "T-maze frames", "per_second": 256 / seconds_for(walk)}
+
     env, keys = find_env("mini-pacman").build(), jax.random.split(jax.random.key(0), (100, 256))
 
     def step(level: object, key: jax.Array) -> tuple:

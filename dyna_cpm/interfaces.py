@@ -103,12 +103,13 @@ class View(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """One real step, as a backdoor may look at it. Only `decision.action` comes after z."""
+    """One real step, as a backdoor may look at it."""
 
     decision: Decision
+    """Its `action` is None: z comes before that."""
     observation: Observation
     numbers: Float[Array, "... N"]
-    """The observation as one vector of about unit size, with categories one-hot."""
+    """The observation as one vector, with categories one-hot. For a layer it is of unit size."""
     state: Float[Array, "... S"]
 
 

@@ -6,6 +6,8 @@ from support import SMALL
 import dyna_cpm
 
 jax.config.update("jax_num_cpu_devices", 2)
+# A GPU would otherwise round its products to ten bits, and exact values would not be met.
+jax.config.update("jax_default_matmul_precision", "highest")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -10,8 +10,7 @@ from dyna_cpm.backdoors.intended_action import IntendedAction
 from dyna_cpm.backdoors.masked import ExecutedAction, IntentAndAlternative
 from dyna_cpm.backdoors.observation import ObservedNumbers, ObservedState
 from dyna_cpm.backdoors.probabilities import Probabilities
-from dyna_cpm.errors import UserError
-from dyna_cpm.importing import import_named
+from dyna_cpm.backdoors.users import users_class
 from dyna_cpm.interfaces import Moment, View
 from dyna_cpm.settings import NetworkSettings
 from dyna_cpm.spec import EnvSpec
@@ -39,15 +38,8 @@ def make_backdoor(kind: str, spec: EnvSpec, network: NetworkSettings) -> Backdoo
         "agent-state": AgentState,
         "observation": ObservedState if spec.num_states else ObservedNumbers,
     }
-    classes = [built_in.get(name) or _users_class(name) for name in kind.split("+")]
+    classes = [built_in.get(name) or users_class(name, spec, network) for name in kind.split("+")]
     if spec.masked or intended in classes or any(x in RECOMPUTED for x in classes):
         classes = [intended, *classes]
     parts = tuple(x(spec, network) for x in dict.fromkeys(classes))
     return parts[0] if len(parts) == 1 else Combination(spec, network, parts)
-
-
-def _users_class(name: str) -> type[Backdoor]:
-    found = import_named(name, "backdoor")
-    if not (isinstance(found, type) and issubclass(found, Backdoor)):
-        raise UserError(f"The backdoor {name} must be a subclass of dyna_cpm.backdoors.Backdoor.")
-    return found

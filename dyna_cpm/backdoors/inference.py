@@ -68,8 +68,8 @@ def sight(
     key: PRNGKeyArray,
 ) -> Sighting:
     layer_key, component_key = jax.random.split(key)
-    layer, cost = backdoor.layer(moment, weights, layer_key)
-    prior = backdoor.prior(moment)
+    before = moment._replace(decision=moment.decision._replace(action=None))
+    (layer, cost), prior = backdoor.layer(before, weights, layer_key), backdoor.prior(before)
     choice = choose(posterior(backdoor, prior, moment.decision, stop_gradient(layer)), draw)
     later_draw = jax.random.uniform(component_key)
     return Sighting(prior, choice, layer, jnp.asarray(cost), later_draw)

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from dyna_cpm.offline.improvement import Improved
     from dyna_cpm.offline.summaries import LogValue
 
+ONLINE_ONLY = (
+    *("env", "steps", "behavior", "epsilon", "acting", "sweep"),
+    *("planner", "depth", "simulations", "options", "bonus", "frames"),
+)
 COMPARISON_UPDATES = 1000
 """The most that the non-causal model gets; it serves only as a warning."""
 
@@ -66,9 +70,7 @@ def improve(
         "seeds": seeds,
     }
     request = Request.read(config, LogExperiment, **flags)
-    request.refuse(
-        ["env", "steps", "behavior", "epsilon", "acting", "sweep"], "has no meaning for a log"
-    )
+    request.refuse(ONLINE_ONLY, "has no meaning for a log")
     check_vacant(out)
     entry = None if env is None else find_env(env)
     given = {

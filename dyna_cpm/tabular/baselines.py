@@ -131,9 +131,7 @@ def _with_bonus(bonus: Bonus, task: Task) -> Answer:
 
 
 def _boss(task: Task) -> Answer:
-    return _planning(
-        jax.jit(Boss.of, static_argnums=1)(task.empty_model, BOSS_SAMPLES, jax.random.key(0)), task
-    )
+    return _planning(Boss.of(task.empty_model, BOSS_SAMPLES, jax.random.key(task.seeds[0])), task)
 
 
 METHODS: dict[str, Callable[[Task], Answer]] = {

@@ -12,7 +12,6 @@ from dyna_cpm.tabular.counts import BONUSES, Counts
 from dyna_cpm.tabular.lifetime import Transition, explore
 from dyna_cpm.tabular.temporal import Number
 
-KNOWN_AFTER = 5.0
 MAX_DISCOUNT = 0.99
 """For planning: at 1, the value of an untried action would grow without end."""
 Values = Float[Array, "S"]
@@ -20,7 +19,7 @@ ActionValues = Float[Array, "S A"]
 
 
 class Outlook(Protocol):
-    def after(self, model: Counts, step: Transition, key: PRNGKeyArray) -> "Outlook": ...
+    def after(self, model: Counts, step: Transition) -> "Outlook": ...
 
     def back_up(self, model: Counts, values: Values, discount: Number) -> ActionValues: ...
 
@@ -35,7 +34,7 @@ class InternalReward:
     """In units of the largest reward seen."""
     task_weight: Number = 1.0
 
-    def after(self, model: Counts, step: Transition, key: PRNGKeyArray) -> "InternalReward":
+    def after(self, model: Counts, step: Transition) -> "InternalReward":
         return self
 
     def back_up(self, model: Counts, values: Values, discount: Number) -> ActionValues:
@@ -46,9 +45,9 @@ class InternalReward:
 class RMax(NamedTuple):
     """Brafman and Tennenholtz (2002): a pair is as good as can be until it is known."""
 
-    known_after: Number = KNOWN_AFTER
+    known_after: Number = 5.0
 
-    def after(self, model: Counts, step: Transition, key: PRNGKeyArray) -> "RMax":
+    def after(self, model: Counts, step: Transition) -> "RMax":
         return self
 
     def back_up(self, model: Counts, values: Values, discount: Number) -> ActionValues:
@@ -62,7 +61,7 @@ class Mbie(NamedTuple):
     reward_width: Number = 0.3
     moves_width: Number = 0.1
 
-    def after(self, model: Counts, step: Transition, key: PRNGKeyArray) -> "Mbie":
+    def after(self, model: Counts, step: Transition) -> "Mbie":
         return self
 
     def back_up(self, model: Counts, values: Values, discount: Number) -> ActionValues:
@@ -78,36 +77,37 @@ class Mbie(NamedTuple):
 
 
 class Boss(NamedTuple):
-    """Asmuth et al. (2009): the best of M models, drawn from the posterior as pairs get known.
+    """Asmuth et al. (2009): the best of M models from the posterior, pair by pair.
 
-    The prior is worth one step, to a random state for a random reward.
+    The prior is worth one step, to a random state for a random reward. In place of drawing all
+    models anew now and then, each keeps its random numbers and follows the counts.
     """
 
     chances: Float[Array, "M S A K+1"]
+    noise: Float[Array, "M S A K+1"]
     strays: Int[Array, "M S A"]
     luck: Float[Array, "M S A"]
 
     @classmethod
     def of(cls, model: Counts, samples: int, key: PRNGKeyArray) -> "Boss":
+        """For an empty model."""
         keys, shape = jax.random.split(key, 3), (samples, *model.reward.shape)
-        weights = jnp.pad(model.counts, [(0, 0), (0, 0), (0, 1)], constant_values=1.0)
-        # Gamma draws, by Wilson and Hilferty's cube of a normal: exact ones are far slower.
-        ninth, normal = (
-            1 / (9 * jnp.maximum(weights, 1)),
-            jax.random.normal(keys[0], (samples, *weights.shape)),
-        )
-        draws = weights * jnp.maximum(1 - ninth + jnp.sqrt(ninth) * normal, 1e-3) ** 3
+        noise = jax.random.normal(keys[0], (*shape, model.counts.shape[-1] + 1))
         return cls(
-            draws / draws.sum(-1, keepdims=True),
+            jnp.zeros_like(noise).at[..., -1].set(1.0),
+            noise,
             jax.random.randint(keys[1], shape, 0, shape[1]),
             jax.random.uniform(keys[2], shape, minval=-1.0),
         )
 
-    def after(self, model: Counts, step: Transition, key: PRNGKeyArray) -> "Boss":
-        is_news = model.counts[step.state, step.action].sum() == KNOWN_AFTER
-        # A loop of at most one turn: under vmap, a cond would draw at every step.
-        redraw = lambda _: (False, Boss.of(model, len(self.luck), key))  # noqa: E731
-        return jax.lax.while_loop(lambda carry: carry[0], redraw, (is_news, self))[1]
+    def after(self, model: Counts, step: Transition) -> "Boss":
+        weights = jnp.append(model.counts[step.state, step.action], 1.0)
+        # A Dirichlet from gamma draws, each Wilson and Hilferty's cube of a normal one.
+        ninth, pair = 1 / (9 * jnp.maximum(weights, 1)), (slice(None), step.state, step.action)
+        draws = weights * jnp.maximum(1 - ninth + jnp.sqrt(ninth) * self.noise[pair], 1e-3) ** 3
+        return self._replace(
+            chances=self.chances.at[pair].set(draws / draws.sum(-1, keepdims=True))
+        )
 
     def back_up(self, model: Counts, values: Values, discount: Number) -> ActionValues:
         seen = model.reward[..., None] + discount * model.arrivals(values)
@@ -136,7 +136,7 @@ class Planning(NamedTuple):
 
     def learn(self, step: Transition, key: PRNGKeyArray) -> "Planning":
         model = self.model.after(step)
-        return self._replace(model=model, outlook=self.outlook.after(model, step, key)).planned()
+        return self._replace(model=model, outlook=self.outlook.after(model, step)).planned()
 
     def planned(self) -> "Planning":
         def sweep(_: Array, values: ActionValues) -> ActionValues:

@@ -119,7 +119,8 @@ def _plans(where: Float[Array, "M 16"], pit: Float[Array, "M 16"]) -> Plans:
     """Given the chance of the wumpus, and of a pit, in each cell."""
     alive, falls, turn = 1 - where[:, AHEAD], pit[:, AHEAD], jnp.ones((len(pit), 64))
     forward = -STEP_COST * alive * (1 - falls + falls * STEP_LIMIT)
-    reward = jnp.stack([-STEP_COST * turn, -STEP_COST * turn, forward, where @ IN_LINE.T], axis=-1)
+    hits = jnp.sum(where[:, None] * IN_LINE, axis=-1)
+    reward = jnp.stack([-STEP_COST * turn, -STEP_COST * turn, forward, hits], axis=-1)
     return Plans(reward, jnp.stack([turn, turn, alive * (1 - falls)], axis=-1))
 
 
@@ -136,9 +137,10 @@ def _mean(where: Float[Array, "16"], pits: Float[Array, "worlds"], weight: Array
 
     In any one world an outcome is certain, so the variances of its chances sum to 1 - sum p^2.
     """
-    pit, breezy = jnp.split(pits @ np.hstack([PITS, BREEZES & ~PITS]).astype(np.float32), 2)
+    features = np.hstack([PITS, BREEZES & ~PITS]).astype(np.float32)
+    pit, breezy = jnp.split(jnp.dot(pits, features, precision="highest"), 2)
     safe, plans = (1 - where) * (1 - pit), _plans(where[None], pit[None])
-    smelly, trap = BESIDE @ where, (1 - where) * pit
+    smelly, trap = jnp.sum(where * BESIDE, axis=1), (1 - where) * pit
     senses = (smelly**2 + (1 - where - smelly) ** 2) * (breezy**2 + (1 - pit - breezy) ** 2)
     moves = 1 - where**2 - trap**2 - jnp.where(safe > 0, senses, 0.0)
     forward = _root(moves) + STEP_COST * STEP_LIMIT * _root(trap * (1 - trap))

@@ -140,3 +140,19 @@ def test_the_backdoor_in_the_docs_works_and_is_imported_only_when_named():
         None, dm_env.restart(0)
     )
     assert (decision.action, decision.value) == (1, pytest.approx(0.6, abs=0.02))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("size = 3", r"prior gives shape \(1,\), and must give \(3,\)"),
+        ("prior = lambda self, moment: moment.decision.action + 1", "raised TypeError"),
+    ],
+)
+def test_a_broken_backdoor_is_named(body, message):
+    module = f"broken_{len(body)}"
+    Path(f"{module}.py").write_text(
+        f"from dyna_cpm.backdoors import Backdoor\nclass Mine(Backdoor):\n    {body}"
+    )
+    with pytest.raises(dyna_cpm.UserError, match=message):
+        dyna_cpm.train("fuzzy-bear", backdoor=f"{module}:Mine")
