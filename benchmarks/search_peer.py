@@ -1,4 +1,4 @@
-"""Both searches in one process, in one trained model, with no limit on depth.
+"""Both searches in one process, in one trained model, to the same depth.
 
 Decisions are judged twice, by their mean regret in the real MDP: in the trained model, and in the
 exact one with a uniform prior and no values to bootstrap from, where the search does all the work.
@@ -24,6 +24,7 @@ from dyna_cpm.planning.exact_model import ExactModel
 from dyna_cpm.planning.mcts import mcts
 from dyna_cpm.planning.search import DOUBT
 from dyna_cpm.planning.tree import EXPLORED, Chance
+from dyna_cpm.settings import SimulationSettings
 from dyna_cpm.tabular.solvers import action_values, optimal_values
 from dyna_cpm.training.checkpoint import load_agents
 
@@ -33,10 +34,15 @@ EPSILON = 0.3
 Roots = tuple[Float[Array, "B S"], Float[Array, "B A"], Float[Array, "B"]]
 
 
+def _steps(model: Model, simulations: int) -> int:
+    """As by default, a trained model is searched only as far as it was trained."""
+    return SimulationSettings().model_depth if isinstance(model, Agent) else simulations
+
+
 def ours(model: Model, discount: float, simulations: int, roots: Roots) -> Int[Array, "B"]:
     unit = model.weights.units.value if isinstance(model, Agent) else 0.0
     limits = {
-        "steps": simulations,
+        "steps": _steps(model, simulations),
         "simulations": simulations,
         "resolution": DOUBT / EPSILON * unit + 1e-8,
     }
@@ -77,6 +83,7 @@ def theirs(model: Model, discount: float, simulations: int, roots: Roots) -> Int
     root = mctx.RootFnOutput(prior_logits=logits, value=values, embedding=embedding)
     # Playing its best: no noise at the root, and the most visited action.
     how = {"dirichlet_fraction": 0.0, "temperature": 0.0}
+    how |= {"max_depth": 2 * _steps(model, simulations)}
     search = partial(mctx.stochastic_muzero_policy, None, jax.random.key(0), root, decision, chance)
     return search(simulations, **how).action
 

@@ -86,7 +86,6 @@ WITH_BONUS: Changes = {
     "network": {"width": 64, "model_width": 64},
     "acting": {"environments": 10, "steps_per_update": 2},
     "replay": {"windows": 16},
-    "loss": {"real": 0.0, "simulated": 1.0},
     "optimizer": {"learning_rate": 5e-3},
 }
 

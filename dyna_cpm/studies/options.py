@@ -38,8 +38,8 @@ TABULAR_STEPS, TABULAR_SEEDS = 40_000, 30
 
 @dataclass(frozen=True)
 class Learning:
-    steps_to_learn: Estimate | None
-    """Of the shortest run from which on all reach 90% of the optimum; None if the longest fails."""
+    steps_to_learn: int | None
+    """Of the shortest run whose mean over the seeds is 90% of the optimum, if any is."""
     real_value: Estimate
     predicted_value: Estimate
 
@@ -88,8 +88,8 @@ def run(request: Request, folder: Path) -> OptionsStudy:
             label=label,
             marker="o",
         )
-        stays = np.logical_and.accumulate(real[::-1] >= LEARNED * optimal)[::-1]
-        needed = Estimate.of(np.where(stays, steps, np.inf).min(0)) if stays[-1].all() else None
+        enough = steps.mean(1)[real.mean(1) >= LEARNED * optimal]
+        needed = round(enough[0]) if len(enough) else None
         learning.append(Learning(needed, Estimate.of(real[-1]), Estimate.of(predicted[-1])))
     axes[5].axhline(optimal, color=GREY, linestyle="--", linewidth=1)
     axes[5].set(title="The Dyna agent", ylabel="Real value at the end of a run")

@@ -28,6 +28,8 @@ MODELS = {
     "clustered_probabilities": {"backdoor": "clustered-probabilities"},
     "clustered_observations": {"backdoor": "clustered-observations"},
 }
+# Epsilon falls at once, as in the paper: a replay of random actions would not be confounded.
+ACTING = merge(ONLINE, {"planner": "mcts", "acting": {"epsilon_decay": 0.01}})
 DEPTHS = (1, 3, 5)
 
 
@@ -57,10 +59,7 @@ def run(request: Request, folder: Path) -> SearchStudy:
     settings = request.over(SIZES, {"env": "", "discount": mdp.discount})
     optimal = start_value(mdp, optimal_values(mdp, settings.discount))
     mdps = [mdp] * settings.seeds
-    acting = {
-        f"{name}+": merge(MODELS[name], ONLINE, {"planner": "mcts"})
-        for name in ("causal", "non_causal")
-    }
+    acting = {f"{name}+": merge(MODELS[name], ACTING) for name in ("causal", "non_causal")}
     curves = compare(acting | MODELS, mdps, request, SIZES, points=20)
 
     def searched(curve: Curve, planner: str, depth: int | None = None) -> Values:

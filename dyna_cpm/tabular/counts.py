@@ -84,4 +84,4 @@ BONUSES: dict[Bonus, Callable[[Counts], Float[Array, "S A"]]] = {
     "inverse-root": lambda model: (model.visits + 1) ** -0.5,
     "variance": _posterior_spread,
 }
-"""Each is about 1 for an untried action."""
+"""Each is at most about 1."""
