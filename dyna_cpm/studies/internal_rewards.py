@@ -77,8 +77,8 @@ def run(request: Request, folder: Path) -> RewardsStudy:
     settings = request.over({"env": "", "seeds": 8})
     search = partial(best_reward, lives=settings.seeds, seed=settings.seed)
     jobs = {
-        "depths": partial(search, _forager(worm_is_visible=True), BLENDS),
-        "hidden": partial(search, _forager(worm_is_visible=False), BLENDS),
+        "depths": partial(search, forager(worm_is_visible=True), BLENDS),
+        "hidden": partial(search, forager(worm_is_visible=False), BLENDS),
         "fish": partial(search, _fisher, HUNGER_REWARDS),
         **{
             method: partial(
@@ -158,7 +158,7 @@ def worm_rate(mdp: Mdp, policy: solvers.Policy) -> float:
     return float(PER * (1 - PATIENCE) * solvers.policy_values(mdp, policy, PATIENCE)[0])
 
 
-def _forager(worm_is_visible: bool) -> Fitness:
+def forager(worm_is_visible: bool) -> Fitness:
     mdp, shows = foraging(worm_is_visible)
     spec = replace(mdp.spec, time_limit=FORAGING_STEPS)
     env = PartlySeen(TabularEnv.from_mdp(mdp), jnp.asarray(shows), spec)

@@ -10,6 +10,8 @@ from dyna_cpm.settings import Bonus
 from dyna_cpm.tabular.lifetime import Transition
 
 ENDING, UNUSED = -1, -2
+UNTRIED_BONUS = 10.0
+"""Until a large reward is seen, the unit may be one step's cost, and the way there is long."""
 
 
 class Counts(NamedTuple):
@@ -78,10 +80,13 @@ def _posterior_spread(model: Counts) -> Float[Array, "S A"]:
     return jnp.sqrt(of_moves) + jnp.sqrt(model.deviation / model.unit**2 + 1) / weight
 
 
+def _if_tried(model: Counts, bonus: Float[Array, "S A"]) -> Float[Array, "S A"]:
+    return jnp.where(model.visits > 0, bonus, UNTRIED_BONUS)
+
+
 BONUSES: dict[Bonus, Callable[[Counts], Float[Array, "S A"]]] = {
     "recency": lambda model: 1 - 1 / jnp.maximum(model.clock - model.last_taken, 1),
-    "inverse-count": lambda model: 1 / (model.visits + 1),
-    "inverse-root": lambda model: (model.visits + 1) ** -0.5,
-    "variance": _posterior_spread,
+    "inverse-count": lambda model: _if_tried(model, 1 / (model.visits + 1)),
+    "inverse-root": lambda model: _if_tried(model, (model.visits + 1) ** -0.5),
+    "variance": lambda model: _if_tried(model, _posterior_spread(model)),
 }
-"""Each is at most about 1."""

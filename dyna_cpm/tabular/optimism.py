@@ -12,8 +12,6 @@ from dyna_cpm.tabular.counts import BONUSES, Counts
 from dyna_cpm.tabular.lifetime import Transition, explore
 from dyna_cpm.tabular.temporal import Number
 
-UNTRIED_BONUS = 10.0
-"""Until a large reward is seen, the unit may be one step's cost, and the way there is long."""
 MAX_DISCOUNT = 0.99
 """For planning: at 1, the value of an untried action would grow without end."""
 Values = Float[Array, "S"]
@@ -40,9 +38,8 @@ class InternalReward:
         return self
 
     def back_up(self, model: Counts, values: Values, discount: Number) -> ActionValues:
-        bonus = jnp.where(model.visits > 0, BONUSES[self.bonus](model), UNTRIED_BONUS)
-        reward = self.task_weight * model.reward + self.weight * model.unit * bonus
-        return reward + discount * model.expected(values)
+        bonus = self.weight * model.unit * BONUSES[self.bonus](model)
+        return self.task_weight * model.reward + bonus + discount * model.expected(values)
 
 
 class RMax(NamedTuple):

@@ -11,7 +11,7 @@ from support import CASES, SMALL, random_mdp
 import dyna_cpm
 from dyna_cpm.envs.deep_sea import deep_sea
 from dyna_cpm.envs.foraging import fish_or_bait, foraging, foraging_beliefs
-from dyna_cpm.studies.internal_rewards import PATIENCE, worm_rate
+from dyna_cpm.studies.internal_rewards import PATIENCE, forager, worm_rate
 from dyna_cpm.tabular import solvers, wumpus
 from dyna_cpm.tabular.baselines import METHODS, Task, start_values
 from dyna_cpm.tabular.reward_search import best_reward
@@ -53,6 +53,11 @@ def test_foraging_and_fishing_have_their_exact_rates():
     best = [worm_rate(x, solvers.optimal_policy(x, PATIENCE)) for x in (hidden, seen, fishing)]
     assert best == pytest.approx([1055.2, 1443.9, 10_000 / 14], abs=0.1)
     assert worm_rate(seen, np.ones_like(seen.mean_reward)) == pytest.approx(60.6, abs=0.1)
+
+
+def test_foraging_keeps_its_order():
+    found = best_reward(forager(worm_is_visible=False), np.float32([[1, 0], [1, 1]]), 1, 0)
+    assert found.designers.mean() < 60.6 < 500 < found.fitness.mean() < 1055.2
 
 
 def test_the_best_reward_is_measured_on_new_lives():
