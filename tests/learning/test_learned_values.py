@@ -17,13 +17,15 @@ from dyna_cpm.evaluation.episodes import play
 from dyna_cpm.evaluation.exact import exact_values
 from dyna_cpm.planning.strategy import Strategy
 from dyna_cpm.presets import FULL_STATE, merge
-from dyna_cpm.studies.learners import compare
+from dyna_cpm.studies.learners import LEARNERS, compare
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
 from dyna_cpm.training.experiment import Request
 
 
 def off_policy(name, mdps, **changes):
-    curve = compare([name], mdps, Request.read(merge(SMALL, changes)), {}, points=1)[name]
+    curve = compare(
+        {name: LEARNERS[name]}, mdps, Request.read(merge(SMALL, changes)), {}, points=1
+    )[name]
     return curve.real[-1], curve.predicted[-1]
 
 

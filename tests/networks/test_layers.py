@@ -20,7 +20,9 @@ def prepared(observations):
     shape = specs.Array(observations.shape[1:], float)
     spec, batch = spec_of(shape, specs.DiscreteArray(2), None, False), (observations[:, None],)
     real = np.ones((len(observations), 1), bool)
-    statistics = track_inputs(spec, initial_statistics(spec, SETTINGS), batch, real, jnp.int32(0))
+    statistics = track_inputs(
+        spec, initial_statistics(spec, SETTINGS, False), batch, real, jnp.int32(0)
+    )
     return prepare(spec, SETTINGS, statistics, (observations[0],))
 
 

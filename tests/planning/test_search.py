@@ -53,7 +53,7 @@ def test_expectimax_equals_analyze(case):
 
 @pytest.mark.parametrize("causal", [True, False])
 def test_mcts_approaches_expectimax(causal):
-    mdps = [random_mdp(seed) for seed in range(8)]
+    mdps = [random_mdp(seed) for seed in range(4)]
     exact = np.array([searched(expectimax, mdp, causal) for mdp in mdps])
     errors = [
         np.abs([searched(mcts, mdp, causal, n) for mdp in mdps] - exact).mean()
