@@ -93,7 +93,7 @@ def run(request: Request, folder: Path) -> PacmanSearchStudy:
     )
 
     players = {}
-    for name, (scores, errors) in zip(PLAYERS, np.moveaxis(both, 0, 2), strict=True):
+    for name, (scores, errors) in zip(PLAYERS, np.stack(both, axis=2), strict=True):
         columns = *scores, scores[0] - scores[1], *errors
         players[name] = Played(*map(Estimate.of, columns), scores=scores.tolist())
     figure, (axes,) = panels(1)
