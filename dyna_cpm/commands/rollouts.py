@@ -14,7 +14,7 @@ from dyna_cpm.training.run_folder import RunFolder
 
 Frames = Annotated[int, Field(ge=1, le=1000)]
 Few = Annotated[int, Field(ge=1, le=100)]
-SHOWN_CONTEXT = 3
+SHOWN_CONTEXT, CANDIDATES, ENOUGH_STEPS = 3, 8, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +71,13 @@ def rollouts(
     from dyna_cpm.training.checkpoint import load_agents
 
     prepare_jax()
-    agents = load_agents(trial.run.checkpoint, may_import=True).select(slice(index, index + 1))
-    footage, agent = watch(trial.env.build(), agents, 1, context + steps, seed), agents.select(0)
-    if (length := int(footage.running.sum())) < context:
-        raise UserError(f"The episode ended after {length} frames. Lower --context, or reseed.")
+    agents = load_agents(trial.run.checkpoint, experiment.backdoor).select(slice(index, index + 1))
+    footage = watch(trial.env.build(), agents, CANDIDATES, context + steps, seed)
+    # The first episode that leaves something to imagine.
+    lengths = footage.running.sum(1).clip(max=context + min(steps, ENOUGH_STEPS))
+    if lengths.max() <= context:
+        raise UserError(f"The episodes ended within {lengths.max()} frames. Lower --context.")
+    footage, agent = footage.only(int(lengths.argmax())), agents.select(0)
     real = real_frames(agent, footage)
     rows = {"Real": real}
     for kind, label in KINDS.items():

@@ -48,7 +48,8 @@ class SearchRequest:
         from dyna_cpm.training.checkpoint import load_agents
 
         searches = self.asked.planner is not None
-        agents = load_agents(self.run.checkpoint, may_import=searches).select(seeds)
+        kind = self.asked.backdoor if searches else None
+        agents = load_agents(self.run.checkpoint, kind).select(seeds)
         if not searches:
             return agents
         at_once = agents.seeds if isinstance(seeds, slice) else 1

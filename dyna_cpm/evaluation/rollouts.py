@@ -33,7 +33,9 @@ class Footage(NamedTuple):
     percepts: Percept
     actions: Int[np.ndarray, "N T"]
     running: Bool[np.ndarray, "N T"]
-    score: Float[np.ndarray, "N"]
+
+    def only(self, episode: int) -> "Footage":
+        return jax.tree.map(lambda x: x[episode : episode + 1], self)
 
 
 def watch(
@@ -42,17 +44,16 @@ def watch(
     """Of the first agent, without exploration."""
     size = (env.size if isinstance(env, HostEnv) else None) or episodes
     opening = Opening(size, (seed, EVALUATION_STREAM), restarts=False, threads=False)
-    rows, score = [], np.zeros(size)
+    rows = []
     with closing(open_pool(env, opening)) as pool:
         player = Player(pool, deciders(agents)[0])
         player.begin(0)
         for _ in range(steps):
             percept = jax.tree.map(np.array, player.percept)
-            _, reward, status = player.step()
-            score += reward * (status == RUNNING)
+            _, _, status = player.step()
             rows.append((percept, player.percept.previous_action, status == RUNNING))
     stacked = jax.tree.map(lambda *x: np.stack(x, 1), *rows)
-    return jax.tree.map(lambda x: x[:episodes], Footage._make((*stacked, score)))
+    return jax.tree.map(lambda x: x[:episodes], Footage._make(stacked))
 
 
 def real_frames(agent: Strategy, footage: Footage) -> Float[np.ndarray, "N T *frame"]:

@@ -46,13 +46,16 @@ def load(path: Path, template: Tree) -> Tree:
         raise damaged(path, error) from None
 
 
-def load_agents(path: Path, may_import: bool = False) -> Strategy:
+def load_agents(path: Path, backdoor_kind: str | None = None) -> Strategy:
     """Only the agents of a checkpoint, on a seed axis.
 
-    Where the backdoor is the user's code, the model is left out unless that `may_import`.
+    A job that needs the model says which backdoor it expects. Otherwise one that is the user's code
+    is left out with its model: what a file names is never imported.
     """
     header = Header.read(path)
-    whole = may_import or not names_class(header.backdoor)
+    if backdoor_kind not in (None, header.backdoor):
+        raise damaged(path, "its backdoor is not that of the run's settings")
+    whole = backdoor_kind is not None or not names_class(header.backdoor)
     backdoor = make_backdoor(header.backdoor if whole else "none", header.spec, header.network)
     architecture = Architecture(header.spec, header.network, backdoor, header.frames)
     shapes = jax.eval_shape(

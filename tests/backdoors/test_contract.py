@@ -1,6 +1,7 @@
 """What every backdoor promises."""
 
 import re
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -136,6 +137,11 @@ def test_the_backdoor_in_the_docs_works_and_is_imported_only_when_named():
     ):
         with pytest.raises(dyna_cpm.UserError, match=f"Name it again: --backdoor {name}"):
             job()
+    shutil.copytree(run, "disguised")
+    config = Path("disguised/config.json")
+    config.write_text(config.read_text().replace(name, "intended-action"))
+    with pytest.raises(dyna_cpm.UserError, match="damaged"):
+        dyna_cpm.load_policy("disguised", planner="mcts")
     decision, _ = dyna_cpm.load_policy(run, planner="expectimax", backdoor=name).step(
         None, dm_env.restart(0)
     )
