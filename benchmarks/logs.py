@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from dyna_cpm.offline.env_terms import env_actions, to_env
+from dyna_cpm.ope.env_terms import env_actions, to_env
 from dyna_cpm.runtime import prepare_jax
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.studies.log_problems import PROBLEMS

@@ -86,10 +86,6 @@ class Step(NamedTuple):
     reward: Float[Array, "..."]
     ended: Bool[Array, "..."]
     acted: Bool[Array, "..."]
-    support: Bool[Array, "... A"] | None = None
-    """In a log: the actions that the policy may choose here."""
-    weight: Float[Array, "..."] | None = None
-    """In a log: makes the action independent of z here, in case z holds more than the percept."""
     duration: Int[Array, "..."] | None = None
     """Of an option, in the environment's steps. `reward` is then their discounted sum."""
 

@@ -97,16 +97,9 @@ HIDDEN_STATE: Changes = {
     "loss": {"simulated": 1.0, "entropy_end": 0.01},
 }
 
-# A foreign logger's z can reveal what the new policy will never see, and pi_h would profit from
-# it. So a log's policy learns from one simulated step; the model is still trained, and checked,
-# to three.
 LOG: Changes = {
-    "seeds": 3,
-    "simulation": {"depth": 1, "overshoot": 3},
-    "network": {"width": 64, "model_width": 64, "memory": False},
-    "replay": {"windows": 48, "window_length": 4},
-    "loss": {"real": 0.0},
-    "optimizer": {"learning_rate": 5e-3},
+    "network": {"width": 48, "model_width": 48},
+    "optimizer": {"learning_rate": 5e-3, "weight_decay": 0.1},
 }
 
 

@@ -1,7 +1,9 @@
 """Sets JAX up: its cache of compiled programs, its CPU devices and its compiler."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, wraps
 from typing import Any
 
 import jax
@@ -31,6 +33,17 @@ def quick_compiler_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 11):
         return {}
     return {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+
+
+def compiled(function: Callable[..., Any], static_argnums: int | tuple[int, ...] = ()) -> Any:
+    """`jax.jit` with the quick options, chosen at the first call: choosing starts JAX."""
+
+    @cache
+    def jitted() -> Any:
+        options = quick_compiler_options()
+        return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+
+    return wraps(function)(lambda *arguments: jitted()(*arguments))
 
 
 def device_name() -> str:

@@ -226,7 +226,7 @@ class Experiment(Settings):
 
 
 class LogSettings(Settings):
-    updates: Count = 1000
+    updates: Count = 400
     min_count: Weight = 5.0
     evidence: Weight = 0.5
 

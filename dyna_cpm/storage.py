@@ -12,10 +12,11 @@ from typing import Any
 
 from dyna_cpm.errors import UserError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Of config.json, summary.json, metrics.jsonl and checkpoints.
 
-Each version only adds keys, whose defaults are what the earlier ones did without them.
+A version adds keys, whose defaults are what the earlier ones did without them. Version 4 also
+stores the policy of `improve` in another way; `ope.migration` opens the earlier one.
 """
 RUNS = Path("runs")
 PARTIAL_SUFFIX = ".partial"

@@ -1,7 +1,5 @@
 """A run of `improve` as the behavior of `train` or `collect`."""
 
-import numpy as np
-
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.mdp import TableBehavior
 from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
@@ -12,14 +10,16 @@ from dyna_cpm.training.run_folder import RunFolder
 def ready_to_act(
     source: BehaviorSource | RunFolder, env: EnvEntry, epsilon: float | None
 ) -> BehaviorSource:
-    """A policy from a log becomes a table: in each state, the mean of its agents."""
+    """A policy from a log becomes a table: in each state, the mean of its members.
+
+    One with memory acts in each state as if an episode began there.
+    """
     if not isinstance(source, RunFolder):
         return source
-    from dyna_cpm.offline.ensemble import Ensemble
-    from dyna_cpm.offline.env_terms import tabulate
+    from dyna_cpm.ope.env_terms import check_fits, tabulate
+    from dyna_cpm.ope.policy_file import load_ensemble
 
-    ensemble, states = Ensemble.load(source), np.arange(env.spec.num_states or 0)
-    intent = np.mean(
-        [tabulate(ensemble, k, env.spec, states) for k in range(len(ensemble))], axis=0
-    )
+    ensemble = load_ensemble(source)
+    check_fits(ensemble.schema, env.spec)
+    intent = tabulate(ensemble, env.spec).mean(0)
     return TableBehavior(intent, DEFAULT_EPSILON if epsilon is None else epsilon)

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dyna_cpm.commands.on_log import LogTrial, refuse_flags
+from dyna_cpm.commands.on_log import LogTrial, refuse_flags, users_models
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.errors import UserError
 from dyna_cpm.evaluation.calibration import Bin, by_decile, judge, mean_gap
-from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.evaluation.summary import DETAIL
 from dyna_cpm.logs.layout import Layout, Names, Renames
@@ -17,7 +16,7 @@ from dyna_cpm.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from dyna_cpm.offline.summaries import LogCalibration
+    from dyna_cpm.ope.summaries import LogCalibration
 
 RECORDED_STEPS = 1000
 
@@ -52,7 +51,7 @@ def calibrate(
         log: Take the realised values from this log, and play nothing.
         episodes: How many to play. Default: as many as fit a budget of steps.
         discount: Must be the run's own, which is the default.
-        seed: Seeds the episodes.
+        seed: Seeds the episodes, or the models of the log.
         seeds: How many of a trained run's agents to use. Default: all.
         columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
         observations: The columns seen before acting. Default: those that begin with obs_.
@@ -71,7 +70,7 @@ def calibrate(
     else:
         refuse_flags("does not go with --log", env=env, episodes=episodes)
         layout = Layout.of(columns, observations, categories, decimal)
-        summary = _on_log(LogTrial.check(run, log, layout, discount, seeds), out)
+        summary = _on_log(LogTrial.check(run, log, layout, discount, seeds), seed, out)
 
     from dyna_cpm.evaluation.figures import panels, reliability
     from dyna_cpm.evaluation.report import Exhibit, publish
@@ -95,34 +94,32 @@ def _in_env(trial: Trial, out: PathLike | None) -> Calibration:
     return Calibration(**vars(performance), calibration_error=mean_gap(deciles), deciles=deciles)
 
 
-def _on_log(trial: LogTrial, out: PathLike | None) -> "LogCalibration":
-    from dyna_cpm.offline.diagnostics import value_deciles
-    from dyna_cpm.offline.estimators import Scores, behavior_value, value_of
-    from dyna_cpm.offline.evidence import Evidence
-    from dyna_cpm.offline.statements import assumptions, cautions
-    from dyna_cpm.offline.summaries import LogCalibration
+def _on_log(trial: LogTrial, seed: int, out: PathLike | None) -> "LogCalibration":
+    from dyna_cpm.ope.diagnostics import value_deciles
+    from dyna_cpm.ope.scores import Scores
+    from dyna_cpm.ope.statements import assumptions, cautions
+    from dyna_cpm.ope.summaries import LogCalibration
 
-    candidate, discount = trial.candidate(), trial.discount
-    evidence, starts = Evidence.of(candidate.log), candidate.log.starts
-    valuation = value_of(evidence, candidate.members, discount)
+    candidate, engine, valuation, behavior = trial.assess(seed, users_models(None, None))
+    log, discount, starts = candidate.log, trial.discount, candidate.log.starts
     if candidate.promise is None:
-        agents = range(len(candidate.held_out))
-        predicted = np.mean([candidate.decide(index)[1][starts] for index in agents], axis=0)
+        values = [policy.decide(starts >= 0)[1][starts] for policy in candidate.policies]
+        predicted = Scores(log, np.mean(values, axis=0))
     else:
-        predicted = np.full(len(starts), candidate.promise.mean)
-    error = (Scores(predicted) - valuation.headline).estimate
-    verdict, sentence = judge(error, behavior_value(evidence, discount).by_episode)
-    deciles = value_deciles(evidence, candidate, discount)
+        predicted = Scores(log, np.full(len(starts), candidate.promise.mean))
+    error = (predicted - valuation.headline).estimate
+    verdict, sentence = judge(error, behavior.by_episode)
+    deciles = value_deciles(engine, candidate.policies, valuation, discount)
     return LogCalibration(
         folder=new_folder(out, "calibrate"),
-        notes=[sentence, *cautions(evidence, valuation), *candidate.notes],
+        notes=[sentence, *cautions(engine, valuation), *candidate.notes],
         verdict=verdict,
-        predicted_value=candidate.promise or Estimate.of(predicted),
+        predicted_value=candidate.promise or predicted.estimate,
         realised_value=valuation.headline.estimate,
         error=error,
         calibration_error=mean_gap(deciles),
         discount=discount,
         episodes=len(starts),
         deciles=deciles,
-        assumptions=assumptions(evidence, valuation),
+        assumptions=assumptions(engine),
     )

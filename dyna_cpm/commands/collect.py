@@ -49,7 +49,7 @@ def collect(
         seed: Seeds the episodes.
     """
     from dyna_cpm.logs.writer import SUFFIXES, write_log
-    from dyna_cpm.offline.env_terms import fits_a_table
+    from dyna_cpm.ope.env_terms import fits_a_table
 
     check(EpisodeCount, episodes, "--episodes")
     request = Request.read(None, epsilon=epsilon, discount=discount, seed=seed)
@@ -63,7 +63,7 @@ def collect(
     experiment = request.resolve(entry, {"behavior": name})
     source = ready_to_act(find_behavior(entry, name, epsilon, experiment.discount), entry, epsilon)
 
-    from dyna_cpm.offline.collecting import log_columns
+    from dyna_cpm.ope.collecting import log_columns
     from dyna_cpm.runtime import prepare_jax
     from dyna_cpm.training.session import build_behavior
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dyna_cpm.commands.on_log import LogTrial, refuse_flags
+from dyna_cpm.commands.on_log import LogTrial, refuse_flags, users_models
 from dyna_cpm.commands.searching import SearchRequest
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.evaluation.performance import Performance
@@ -12,7 +12,8 @@ from dyna_cpm.settings import Planner
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 
 if TYPE_CHECKING:
-    from dyna_cpm.offline.summaries import LogValue
+    from dyna_cpm.ope.summaries import LogValue
+    from dyna_cpm.ope.users_models import UsersModels
 
 
 def evaluate(
@@ -29,6 +30,8 @@ def evaluate(
     discount: float | None = None,
     seed: int = 0,
     seeds: int | None = None,
+    reward_model: Any = None,
+    logger_model: Any = None,
     columns: Renames = None,
     observations: Names = None,
     categories: Names = None,
@@ -48,8 +51,10 @@ def evaluate(
         episodes: How many to play. Default: as many as fit a budget of steps.
         gif: Also save one episode, as episode.gif.
         discount: Default: the run's own, else 0.99.
-        seed: Seeds the episodes.
+        seed: Seeds the episodes, or the models of the log.
         seeds: How many of a trained run's agents to use. Default: all.
+        reward_model: For one-step logs, your own regressor, as module:name. It serves the value.
+        logger_model: The same for a classifier of the logger's actions.
         columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
         observations: The columns seen before acting. Default: those that begin with obs_.
         categories: Observation columns whose numbers are labels, not quantities.
@@ -63,7 +68,9 @@ def evaluate(
             "does not go with --log", env=env, episodes=episodes, gif=gif or None, **search
         )
         layout = Layout.of(columns, observations, categories, decimal)
-        return _on_log(LogTrial.check(run, log, layout, discount, seeds), out)
+        users = users_models(reward_model, logger_model)
+        return _on_log(LogTrial.check(run, log, layout, discount, seeds), seed, users, out)
+    refuse_flags("goes only with --log", reward_model=reward_model, logger_model=logger_model)
     trial = Trial.check(run, env, discount, seed, seeds, episodes)
     search = SearchRequest.check(trial.run, planner, depth, simulations, backdoor)
     trial = replace(trial, search=search)
@@ -78,19 +85,14 @@ def evaluate(
     return performance
 
 
-def _on_log(trial: LogTrial, out: PathLike | None) -> "LogValue":
+def _on_log(trial: LogTrial, seed: int, users: "UsersModels", out: PathLike | None) -> "LogValue":
     from dyna_cpm.evaluation.report import publish
-    from dyna_cpm.offline import exhibits
-    from dyna_cpm.offline.estimators import behavior_value, value_of
-    from dyna_cpm.offline.evidence import Evidence
-    from dyna_cpm.offline.summaries import LogValue
+    from dyna_cpm.ope import exhibits
+    from dyna_cpm.ope.summaries import LogValue
 
-    candidate, discount = trial.candidate(), trial.discount
-    evidence = Evidence.of(candidate.log)
-    valuation = value_of(evidence, candidate.members, discount)
-    behavior = behavior_value(evidence, discount)
+    candidate, engine, valuation, behavior = trial.assess(seed, users)
     folder = new_folder(out, "evaluate")
-    summary = LogValue.of(folder, evidence, valuation, behavior, discount, candidate.notes)
-    departures = exhibits.departures(evidence, candidate, discount)
+    summary = LogValue.of(folder, engine, valuation, behavior, trial.discount, candidate.notes)
+    departures = exhibits.departures(candidate.log, candidate.policies)
     publish(summary, f"The value of {trial.name}", [exhibits.estimates(summary)], [departures])
     return summary

@@ -5,33 +5,32 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dyna_cpm.commands.on_log import read_for_values
+from dyna_cpm.commands.on_log import read_for_values, users_models
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.entry import DEFAULT_DISCOUNT, EnvEntry
-from dyna_cpm.errors import UserError
 from dyna_cpm.logs.layout import Layout, Names, Renames
-from dyna_cpm.settings import LogExperiment, Preset, SimulationSettings
+from dyna_cpm.settings import LogExperiment, Preset
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.training.experiment import Config, Request
 from dyna_cpm.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from dyna_cpm.offline.evidence import Evidence
-    from dyna_cpm.offline.improvement import Improved
-    from dyna_cpm.offline.summaries import LogValue
+    from dyna_cpm.ope.improvement import Improved
+    from dyna_cpm.ope.summaries import LogValue
 
 ONLINE_ONLY = (
-    *("env", "steps", "behavior", "epsilon", "acting", "sweep"),
+    *("env", "steps", "behavior", "epsilon", "acting", "sweep", "replay", "simulation", "loss"),
     *("planner", "depth", "simulations", "options", "bonus", "frames"),
 )
-COMPARISON_UPDATES = 1000
-"""The most that the non-causal model gets; it serves only as a warning."""
+BACKDOORS = ("intended-action", "probabilities", "none")
+PRESETS = ("default", "one-step")
 
 
 def improve(
     log: PathLike,
     *,
+    assist: bool = False,
     env: Any = None,
     discount: float | None = None,
     backdoor: str | None = None,
@@ -39,6 +38,8 @@ def improve(
     seed: int | None = None,
     seeds: int | None = None,
     config: Config = None,
+    reward_model: Any = None,
+    logger_model: Any = None,
     columns: Renames = None,
     observations: Names = None,
     categories: Names = None,
@@ -49,13 +50,16 @@ def improve(
 
     Args:
         log: A CSV, Parquet or NPZ file, or the folder of a Minari data set.
+        assist: Learn a policy that sees the intended action, and keeps or overrides it.
         env: An environment in which to check the answer. Nothing is learned from it.
         discount: Default: that environment's own, else 0.99.
         backdoor: none learns with the non-causal model. Default: the best that the log allows.
-        preset: default, or a baseline: h1, one-step or no-simulation.
+        preset: one-step learns with a model that has no memory, as a baseline.
         seed: Seeds the folds and the networks. Default: 0.
-        seeds: How many folds, each held out from one agent; at least 2. Default: 3.
+        seeds: How many folds, each held out from one policy. Default: 3; for one step, 5.
         config: A TOML file of settings. Flags win over it.
+        reward_model: For one-step logs, your own regressor, as module:name. It serves the value.
+        logger_model: The same for a classifier of the logger's actions.
         columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
         observations: The columns seen before acting. Default: those that begin with obs_.
         categories: Observation columns whose numbers are labels, not quantities.
@@ -76,97 +80,76 @@ def improve(
     given = {
         "env": str(Path(log).expanduser().resolve()),
         "discount": entry.discount if entry else DEFAULT_DISCOUNT,
-        "network": {"memory": False},
     }
     asked = request.over(given)
-    if asked.network.memory:
-        raise UserError(
-            f"{request.place('network.memory')}: a log's policy has no memory. Leave it out."
-        )
-    data = read_for_values(
-        log, Layout.of(columns, observations, categories, decimal), asked.discount
-    )
+    for key, allowed in [("backdoor", BACKDOORS[: 1 if assist else None]), ("preset", PRESETS)]:
+        if getattr(asked, key) not in allowed:
+            request.refuse([key], f"can only be {' or '.join(allowed)} here")
+    users = users_models(reward_model, logger_model)
+    layout = Layout.of(columns, observations, categories, decimal)
+    data = read_for_values(log, layout, asked.discount)
 
-    from dyna_cpm.offline.env_terms import check_fits
+    from dyna_cpm.ope.assist import assisting
+    from dyna_cpm.ope.env_terms import check_fits
 
+    data = assisting(data) if assist else data
+    users.check(data)
     if entry:
         check_fits(data.schema, entry.spec)
+
+    from dyna_cpm.ope.improvement import improve_on, resolve
+    from dyna_cpm.ope.policy_file import save_ensemble
+
+    experiment = resolve(request, data, given)
     run = RunFolder(new_folder(out, f"improve-{Path(log).stem}"))
     print(f"Learning in {run.path}", file=sys.stderr)
-
-    from dyna_cpm.offline.evidence import Evidence
-    from dyna_cpm.offline.improvement import improve_on, resolve
-    from dyna_cpm.runtime import prepare_jax
-
-    prepare_jax()
-    evidence = Evidence.of(data)
-    experiment = resolve(request, evidence, given)
     with run.locked():
+        # Nothing is written until there is a policy, so a run that is stopped leaves no obstacle.
+        improved = improve_on(data, experiment, users)
         run.write_experiment(experiment)
-        improved = improve_on(evidence, experiment, run)
-        improved.ensemble.save(run)
-        return _report(run, experiment, evidence, improved, entry)
+        save_ensemble(improved.ensemble, run)
+        return _report(run, experiment, improved, entry)
 
 
 def _report(
-    run: RunFolder,
-    experiment: LogExperiment,
-    evidence: "Evidence",
-    improved: "Improved",
-    env: EnvEntry | None,
+    run: RunFolder, experiment: LogExperiment, improved: "Improved", env: EnvEntry | None
 ) -> "LogValue":
+    from dyna_cpm.evaluation.estimates import Estimate
     from dyna_cpm.evaluation.report import publish
-    from dyna_cpm.offline import exhibits
-    from dyna_cpm.offline.candidates import from_ensemble
-    from dyna_cpm.offline.diagnostics import check_model, value_deciles
-    from dyna_cpm.offline.improvement import fit_networks, model_estimate
-    from dyna_cpm.offline.summaries import LogValue
+    from dyna_cpm.ope import exhibits
+    from dyna_cpm.ope.diagnostics import value_deciles
+    from dyna_cpm.ope.engine import Evaluated
+    from dyna_cpm.ope.summaries import LogValue
 
-    ensemble, discount = improved.ensemble, experiment.discount
-    depth = experiment.simulation.model_depth
-    folds, notes = ensemble.tables.folds, []
-    model = non_causal = model_estimate(evidence, ensemble.networks, folds)
-    if experiment.backdoor != "none":
-        non_causal = model_estimate(evidence, *fit_networks(evidence, _non_causal(experiment)))
-    if not ensemble.tables.trusted.any():
-        notes.append("The saved policy is a copy of the logged behavior.")
+    engine, members, discount = improved.engine, improved.ensemble.members, experiment.discount
+    log, valuation = engine.logger.log, improved.valuation
+    claims = {name: Estimate.of(x) for name, x in engine.comparisons(members).items()}
     real_value = None
     if env is not None:
         trial = Trial(run, experiment, env, discount, experiment.seed, experiment.seeds)
         real_value = trial.perform(run.path)[0].real_value
+    notes = [_about_the_copy(improved)] if improved.is_copy else []
     summary = LogValue.of(
-        run.path,
-        evidence,
-        improved.valuation,
-        improved.behavior,
-        discount,
-        notes,
-        real_value,
-        model=model,
-        non_causal_model=non_causal,
+        run.path, engine, valuation, improved.behavior, discount, notes, real_value, **claims
     )
     if experiment.backdoor == "none":
         summary = replace(summary, backdoor="none")
 
-    candidate = from_ensemble(ensemble, evidence.log)
-    checks = check_model(evidence, ensemble.networks, folds, depth, discount) if depth else None
-    figures = [
-        exhibits.estimates(summary),
-        exhibits.calibration(value_deciles(evidence, candidate, discount), checks),
-    ]
-    tables = [exhibits.coverage(evidence), exhibits.departures(evidence, candidate, discount)]
+    policies = [Evaluated.of(member, log) for member in members]
+    deciles = value_deciles(engine, policies, valuation, discount)
+    figures = [exhibits.estimates(summary), exhibits.calibration(deciles)]
+    tables = [*exhibits.coverage(log), exhibits.departures(log, policies)]
     publish(summary, f"A policy from {Path(experiment.env).name}", figures, tables)
     return summary
 
 
-def _non_causal(experiment: LogExperiment) -> LogExperiment:
-    changes = {
-        "backdoor": "none",
-        "simulation": experiment.simulation.model_copy(
-            update={"depth": SimulationSettings().depth}
-        ),
-        "log": experiment.log.model_copy(
-            update={"updates": min(experiment.updates, COMPARISON_UPDATES)}
-        ),
-    }
-    return experiment.model_copy(update=changes)
+def _about_the_copy(improved: "Improved") -> str:
+    engine = improved.engine
+    if engine.logger.log.schema.assists:
+        return "The saved policy keeps every proposal."
+    if engine.hidden_cause or not engine.is_sound:
+        return (
+            "The saved policy imitates the logger as far as the observations allow. It lacks what "
+            "only the logger saw, so it is no substitute: keep the logger."
+        )
+    return "The saved policy is a copy of the logged behavior."

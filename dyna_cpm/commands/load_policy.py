@@ -40,10 +40,10 @@ def load_policy(
     folder = RunFolder.open(run)
     search = SearchRequest.check(folder, planner, depth, simulations, backdoor)
     if folder.from_log:
-        from dyna_cpm.offline.ensemble import Ensemble
-        from dyna_cpm.offline.playing import EnsemblePolicy
+        from dyna_cpm.ope.playing import EnsemblePolicy
+        from dyna_cpm.ope.policy_file import load_ensemble
 
-        return EnsemblePolicy(Ensemble.load(folder), seed, fallback)
+        return EnsemblePolicy(load_ensemble(folder), seed, fallback)
     experiment = folder.read_experiment()
     seeds = experiment.agents
     if index not in range(seeds):

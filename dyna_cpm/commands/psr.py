@@ -72,7 +72,7 @@ def psr(
         seen = [str(index) for index in range(pomdp.dynamics.shape[1])]
     else:
         from dyna_cpm.logs.reader import read_log
-        from dyna_cpm.offline.streams import stream_of
+        from dyna_cpm.ope.streams import stream_of
 
         log = read_log(source, Layout.of(columns, observations, categories, decimal))
         stream, seen = stream_of(log)

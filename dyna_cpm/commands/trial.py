@@ -92,21 +92,26 @@ class Trial:
         prepare_jax()
         if not self.run.from_log:
             return (self.search or SearchRequest.check(self.run)).load(slice(self.seeds)), None
-        from dyna_cpm.offline.ensemble import Ensemble
-        from dyna_cpm.offline.playing import EnsembleDecider
+        from dyna_cpm.ope.env_terms import check_fits
+        from dyna_cpm.ope.playing import EnsembleDecider
+        from dyna_cpm.ope.policy_file import load_ensemble
 
-        ensemble = Ensemble.load(self.run)
+        ensemble = load_ensemble(self.run)
+        if ensemble.schema.assists:
+            check_fits(ensemble.schema, self.env.spec)
         return [EnsembleDecider(ensemble, self.env.spec)], ensemble.description.value
 
     def perform(self, folder: Path, recorded: int = 1) -> tuple[Performance, "Episodes"]:
         from dyna_cpm.evaluation.episodes import play
         from dyna_cpm.runtime import device_name
 
-        header, (players, promise) = Header.read(self.run.checkpoint), self.players
-        host_steps = min(header.env_steps // 2 or MAX_HOST_STEPS, MAX_HOST_STEPS)
+        (players, promise), env_steps, share = self.players, 0, 1.0
+        if not self.run.from_log:
+            header = Header.read(self.run.checkpoint)
+            env_steps, share = header.env_steps, header.updates / self.experiment.updates
+        host_steps = min(env_steps // 2 or MAX_HOST_STEPS, MAX_HOST_STEPS)
         how = self.episodes, recorded, host_steps, self.experiment.acting.threads
         played = play(self.env.build(), players, self.discount, self.seed, *how)
-        share = header.updates / self.experiment.updates
         notes = [f"This run is unfinished: {share:.0%} of it is done."] if share < 1 else []
         if not isinstance(players, list) and players.search:
             notes.append(players.search.describe(self.experiment.simulation.model_depth))
@@ -122,7 +127,7 @@ class Trial:
             folder,
             self.env.name,
             self.discount,
-            header.env_steps,
+            env_steps,
             device_name(),
             self.experiment.discount,
             promise,

@@ -47,25 +47,32 @@ def by_decile(
     predicted: Float[np.ndarray, "N"],
     returns: Float[np.ndarray, "N"],
     episode: Int[np.ndarray, "N"],
+    weight: Float[np.ndarray, "N"] | None = None,
 ) -> list[Bin]:
     """Mean return by decile of prediction. Equal predictions share a bin."""
     edges = np.quantile(predicted, np.linspace(0, 1, BINS + 1)[1:-1], method="inverted_cdf")
     decile = np.searchsorted(edges, predicted)
+    weight = np.ones(len(predicted)) if weight is None else weight
     return [
         Bin(
-            float(predicted[rows].mean()),
-            clustered_mean(returns[rows], episode[rows]),
+            float(np.average(predicted[rows], weights=weight[rows])),
+            clustered_mean(returns[rows], episode[rows], weight[rows]),
             int(rows.sum()),
         )
         for rows in (decile == index for index in np.unique(decile))
     ]
 
 
-def clustered_mean(values: Float[np.ndarray, "N"], episode: Int[np.ndarray, "N"]) -> Estimate:
+def clustered_mean(
+    values: Float[np.ndarray, "N"],
+    episode: Int[np.ndarray, "N"],
+    weight: Float[np.ndarray, "N"] | None = None,
+) -> Estimate:
     """States of one episode share its luck, so the interval counts episodes and not states."""
-    mean, episodes = values.mean(dtype=float), int(np.count_nonzero(np.bincount(episode)))
-    residuals = np.bincount(episode, values - mean)
-    error = np.sqrt(np.sum(residuals**2) * episodes / max(episodes - 1, 1)) / len(values)
+    weight = np.ones(len(values)) if weight is None else weight
+    mean, episodes = np.average(values, weights=weight), int(np.count_nonzero(np.bincount(episode)))
+    residuals = np.bincount(episode, weight * (values - mean))
+    error = np.sqrt(np.sum(residuals**2) * episodes / max(episodes - 1, 1)) / weight.sum()
     return Estimate.around(mean, error, episodes)
 
 

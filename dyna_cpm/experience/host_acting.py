@@ -45,9 +45,7 @@ class HostActors:
         decision, memories = decision_at(self._percept, self._memories)
         last, observation, reward, ended, cut, moved = self.pool.step(np.asarray(decision.action))
         self._scores += reward * moved
-        row = Step._make(
-            (self._percept, self._memories[0], decision, reward, ended, moved, None, None, None)
-        )
+        row = Step._make((self._percept, self._memories[0], decision, reward, ended, moved, None))
         self._backlog.push((row, self._finish(ended)), moved)
 
         never, over = np.zeros_like(moved), ended | cut
@@ -75,7 +73,7 @@ def blank_rows(architecture: Architecture, leading: Shape) -> tuple[Step, Finish
     intent = np.zeros(spec.num_actions, np.float32)
     decision = Decision._make((index, intent, number, spec.allowed(observation)))
     percept, memory = Percept._make((observation, flag, index)), architecture.blank_memory()
-    rows = Step._make((percept, memory, decision, number, flag, flag, None, None, None))
+    rows = Step._make((percept, memory, decision, number, flag, flag, None))
     return jax.tree.map(
         lambda x: np.zeros((*leading, *x.shape), x.dtype), (rows, Finish._make((index, number)))
     )

@@ -100,10 +100,7 @@ class Learner:
         self, agent: Agent, window: Step, keys: PRNGKeyArray
     ) -> tuple[Terms, Float[Array, "T"]]:
         states, _ = agent.unroll(window.memory, window.percept)
-        if window.support is None:
-            options, known = window.decision.alternatives > 0, window.decision.probabilities > 0
-        else:
-            options = known = window.support
+        options, known = window.decision.alternatives > 0, window.decision.probabilities > 0
         logits, values = agent.policy(states, options), agent.value(states)
         terms = {"entropy": batch_mean(entropy(logits), window.acted)}
         targets = jax.lax.stop_gradient(values)

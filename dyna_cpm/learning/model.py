@@ -75,8 +75,6 @@ def model_losses(
         agent.weights.units,
         depth_decay ** jnp.arange(len(h))[:, None],
     )
-    if window.weight is not None:
-        weight *= window.weight[:-1]
     reached, goes_on, ended = reached * weight, goes_on * weight, window.ended[row]
     if window.duration is not None:
         # An option's further discount is learned as a chance of ending, so simulations need no

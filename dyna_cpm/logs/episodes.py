@@ -69,6 +69,26 @@ def order_rows(table: Table, roles: Roles) -> Ordered:
     return Ordered(table, first, ended, notes)
 
 
+def check_cuts(table: Table, column: str, first: Mask, acted: Mask) -> None:
+    """A cut's last reward is not used. Refuses a log in which those look like final outcomes."""
+    rewards = table.as_numbers(column).cast(pl.Float64).to_numpy()
+    cuts = np.flatnonzero(~acted & ~first & np.isfinite(rewards))
+    if len(cuts) < 2 or not rewards[cuts].any():
+        return
+    last, before = rewards[cuts], rewards[cuts - 1]
+    # Where an episode is merely cut, its last two rewards are alike, in sign and in size.
+    for gaps in (last - before, np.abs(last) - np.abs(before)):
+        is_clear = abs(gaps.mean()) > 5 * gaps.std() / np.sqrt(len(gaps))
+        if is_clear and abs(gaps.mean()) > 0.5 * np.abs(before).mean():
+            problem = (
+                f"{len(cuts):,} episodes stop without being marked as ended, so their last rewards "
+                "would not count, and those are unlike the earlier ones. Set 'terminated' to true "
+                "on the last row of each episode that really ended; where one was only cut, "
+                "leave that row's reward empty."
+            )
+            table.fail(np.isin(np.arange(len(first)), cuts[last != 0]), column, problem)
+
+
 def _steps(table: Table, column: str) -> pl.Series:
     steps = table.as_numbers(column)
     if steps.null_count() == len(steps):

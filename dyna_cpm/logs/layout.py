@@ -7,7 +7,14 @@ from dataclasses import dataclass
 
 from dyna_cpm.errors import UserError, suggest
 
-ROLES = ("episode", "step", "action", "reward", "terminated", "intended_action", "propensity")
+ROLES = (
+    *("episode", "step", "action", "reward", "terminated"),
+    *("intended_action", "propensity", "group", "weight"),
+)
+MAY_BE_SEEN = ("episode", "step", "group")
+"""The roles whose columns can be observations too."""
+NO_COLUMN = "none"
+"""As in group=none."""
 FAMILIES = ("obs_", "prob_", "available_")
 
 Names = str | Sequence[str] | None
@@ -70,6 +77,9 @@ class Layout:
     def name_of(self, role: str) -> str:
         return normal(self.renames.get(role, role))
 
+    def declines(self, role: str) -> bool:
+        return self.name_of(role) == NO_COLUMN
+
     def assign(self, header: list[str]) -> Roles:
         by_name = {normal(name): name for name in header}
 
@@ -78,12 +88,17 @@ class Layout:
                 raise UserError(f"{flag}: there is no column '{name}'. {suggest(name, header)}")
             return by_name[normal(name)]
 
+        # A patient's weight or an age group, named as an observation, is just that.
+        seen = set(map(normal, [*(self.observations or []), *self.categories]))
+        absent = {r for r in ("group", "weight") if r in seen and r not in self.renames}
+        absent |= {r for r in ("group", "weight") if self.declines(r)}
+        roles = [role for role in ROLES if role not in absent]
         single = {
-            role: find(name, "--columns") for role, name in self.renames.items() if role in ROLES
+            role: find(name, "--columns") for role, name in self.renames.items() if role in roles
         }
         single |= {
             r: by_name[r]
-            for r in ROLES
+            for r in roles
             if r in by_name and r not in single and by_name[r] not in single.values()
         }
         for role in ("action", "reward"):
@@ -111,9 +126,7 @@ class Layout:
             observations = [find(name, "--observations") for name in self.observations]
         categories = [find(name, "--categories") for name in self.categories]
         observations = sorted({*observations, *categories}, key=normal)
-        for name in set(observations) & {
-            single.get(r) for r in ROLES if r not in ("step", "episode")
-        }:
+        for name in set(observations) & {single.get(r) for r in ROLES if r not in MAY_BE_SEEN}:
             raise UserError(f"'{name}' is not known before acting, so it cannot be an observation.")
         used = {
             *single.values(),

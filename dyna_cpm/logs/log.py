@@ -1,6 +1,6 @@
 """A checked log, as flat arrays."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,8 @@ class Log:
     intended: Int[np.ndarray, "N"] | None = None
     probabilities: Float[np.ndarray, "N A"] | None = None
     propensity: Float[np.ndarray, "N"] | None = None
+    group: Int[np.ndarray, "E"] | None = None
+    weight: Float[np.ndarray, "E"] | None = None
     notes: list[str] = field(default_factory=list)
     """How the file was read, where a user might expect otherwise."""
 
@@ -61,11 +63,46 @@ class Log:
         return self.schema.encode(self.observations, len(self))
 
     @cached_property
-    def fingerprints(self) -> UInt64[np.ndarray, "E"]:
-        """A hash of each episode's label and rewards, by which a later log's copy is recognised."""
-        rewards = self.reward.astype(np.float32).view(np.uint32).astype(np.uint64)
-        mixed = (rewards + np.uint64(1)) * (self.time.astype(np.uint64) * 2 + 0x9E3779B97F4A7C15)
-        return np.add.reduceat(mixed ^ (mixed >> 29), self.starts) + self.labels
+    def groups(self) -> Int[np.ndarray, "E"]:
+        """Numbered from 0. Episodes of different groups are independent."""
+        if self.group is None:
+            return np.arange(len(self.starts))
+        return np.unique(self.group, return_inverse=True)[1]
+
+    @cached_property
+    def weights(self) -> Float[np.ndarray, "E"]:
+        """With a mean of 1."""
+        return (
+            np.ones(len(self.starts)) if self.weight is None else self.weight / self.weight.mean()
+        )
+
+    @cached_property
+    def row_weights(self) -> Float[np.ndarray, "N"]:
+        """Each decision's episode's weight; 0 on a cut's last row."""
+        return self.weights[self.episode] * self.acted
+
+    @property
+    def is_one_step(self) -> bool:
+        return not self.goes_on.any() and bool(self.ended.all())
 
     def taken(self, per_action: Float[np.ndarray, "N A"]) -> Float[np.ndarray, "N"]:
         return np.take_along_axis(per_action, self.action[:, None], axis=1)[:, 0]
+
+    def following(self, values: Float[np.ndarray, "N"]) -> Float[np.ndarray, "N"]:
+        """The next row's value; 0 on an episode's last."""
+        return np.where(self.goes_on, np.roll(values, -1), 0)
+
+    def select(self, episodes: Bool[np.ndarray, "E"]) -> "Log":
+        rows = episodes[self.episode]
+        by_row = ["first", "ended", "action", "reward", "available", "intended", "probabilities", "propensity"]
+        kept = dict.fromkeys(by_row, rows) | dict.fromkeys(["labels", "group", "weight"], episodes)
+        present = {name: mask for name, mask in kept.items() if getattr(self, name) is not None}
+        return replace(
+            self,
+            observations={name: values[rows] for name, values in self.observations.items()},
+            **{name: getattr(self, name)[mask] for name, mask in present.items()},
+        )
+
+    def without_backdoor(self) -> "Log":
+        """As if it held neither intended actions nor probabilities."""
+        return replace(self, intended=None, probabilities=None, propensity=None)

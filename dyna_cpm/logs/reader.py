@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from dyna_cpm.errors import UserError
-from dyna_cpm.logs.episodes import order_rows
+from dyna_cpm.logs.episodes import check_cuts, order_rows
 from dyna_cpm.logs.files import open_table
 from dyna_cpm.logs.layout import Layout, Roles, normal
 from dyna_cpm.logs.log import Log
+from dyna_cpm.logs.sampling_units import sampling_units
 from dyna_cpm.logs.schema import Feature, Label, Schema
 from dyna_cpm.logs.table import MISSING, Mask, Table
 from dyna_cpm.storage import PathLike
@@ -64,6 +65,7 @@ def log_of(table: Table, layout: Layout) -> Log:
     table.fail(
         np.abs(reward) > MAX_REWARD, single["reward"], f"the limit is {MAX_REWARD:g}. Rescale it."
     )
+    check_cuts(table, single["reward"], first, acted)
     action = indices[0]
     available = _available(table, columns["available_"], action, acted)
     probabilities = _probabilities(table, actions, columns["prob_"], action, acted)
@@ -77,8 +79,7 @@ def log_of(table: Table, layout: Layout) -> Log:
 
     if "episode" not in single:
         notes.append("There is no episode column, so each row is a whole episode of one step.")
-    if roles.unused:
-        notes.append(f"These columns were not used, and do not matter: {', '.join(roles.unused)}.")
+    group, weight, about_units = sampling_units(table, roles, layout, first, reward)
     schema = Schema(actions=actions, features=features, available=columns["available_"])
     intended = indices[1] if len(indices) > 1 else None
     return Log(
@@ -93,7 +94,9 @@ def log_of(table: Table, layout: Layout) -> Log:
         intended,
         probabilities,
         propensity,
-        notes,
+        group,
+        weight,
+        notes + about_units,
     )
 
 

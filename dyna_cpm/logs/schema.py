@@ -23,6 +23,8 @@ TRUTH = {
     **dict.fromkeys(["false", "no", "f", "n", "0", "0.0", "0,0"], False),
 }
 SCALING_ROWS = 100_000
+PROPOSAL = "intended_action"
+"""The observation in which an assisting policy is shown what the incumbent proposes."""
 
 
 class UnknownCategoryError(UserError):
@@ -90,6 +92,11 @@ class Schema(BaseModel):
     @property
     def category_counts(self) -> list[int]:
         return [len(f.categories) for f in self.features if f.categories is not None]
+
+    @property
+    def assists(self) -> bool:
+        """Whether the last category is the incumbent's proposal."""
+        return any(feature.name == PROPOSAL for feature in self.features)
 
     def encode(self, observations: Observations, rows: int) -> Float[np.ndarray, "N D"]:
         """Category codes first, then the numbers: centred, scaled, their tails drawn in."""

@@ -10,10 +10,10 @@ from jaxtyping import Float
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.logs.log import Log
-from dyna_cpm.offline.ensemble import Ensemble
-from dyna_cpm.offline.env_terms import tabulate
-from dyna_cpm.offline.evidence import Evidence
-from dyna_cpm.offline.improvement import improve_on, resolve
+from dyna_cpm.ope.ensemble import Ensemble
+from dyna_cpm.ope.env_terms import tabulate
+from dyna_cpm.ope.evidence import Evidence
+from dyna_cpm.ope.improvement import improve_on, resolve
 from dyna_cpm.runtime import prepare_jax
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.spec import EnvSpec

@@ -11,7 +11,7 @@ from dyna_cpm.logs.files import frame_of, table_of
 from dyna_cpm.logs.layout import Layout
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.reader import log_of
-from dyna_cpm.offline.collecting import log_columns
+from dyna_cpm.ope.collecting import log_columns
 from dyna_cpm.tabular.solvers import optimal_policy
 
 Kind = Literal["intended", "probabilities", "actions"]

@@ -77,7 +77,7 @@ class RunFolder:
             raise UserError(
                 f"The run '{run}' was stopped before it had a policy. Run improve again."
             )
-        if not folder.checkpoint.is_file():
+        if not (folder.from_log or folder.checkpoint.is_file()):
             raise UserError(f"The run '{run}' has no checkpoint. Train it with --resume.")
         return folder
 
@@ -107,7 +107,12 @@ class RunFolder:
 
     @property
     def guard(self) -> Path:
+        """Before format 4, with the checkpoint, this held the policy of `improve`."""
         return self.path / "guard.safetensors"
+
+    @property
+    def policy(self) -> Path:
+        return self.path / "policy.safetensors"
 
     @property
     def tensorboard(self) -> Path:

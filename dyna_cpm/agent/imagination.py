@@ -1,0 +1,200 @@
+"""Episodes simulated in the history model, and the policy gradient that learns from them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from dyna_cpm.agent.columns import Row
+from dyna_cpm.agent.fitting import Descent
+from dyna_cpm.agent.history_model import HistoryModel
+from dyna_cpm.agent.recurrent_policy import RecurrentPolicy, Seen
+from dyna_cpm.interfaces import Memory
+from dyna_cpm.learning.batch import entropy, pick
+from dyna_cpm.networks.layers import activate, head, linear
+from dyna_cpm.runtime import compiled
+from dyna_cpm.sampling import choose
+
+WINDOW = 16
+EXPLORATION = 0.1
+"""The share of simulated actions that are uniform, so that the critic learns of them all."""
+TRACE_DECAY = 0.9
+ENTROPY_START, ENTROPY_END = 0.5, 0.02
+
+
+class Lanes(NamedTuple):
+    """Simulated episodes under way, each at a row that neither network has read yet."""
+
+    row: Row
+    model_memory: Memory
+    policy_memory: Memory
+
+    @classmethod
+    def begin(cls, model: HistoryModel, policy: RecurrentPolicy, starts: Row) -> "Lanes":
+        return cls(starts, *(x.blank_memory(len(starts.time)) for x in (model, policy)))
+
+
+class Imagined(NamedTuple):
+    """B lanes of T steps."""
+
+    seen: Seen
+    s: Float[Array, "B T S"]
+    log_logger: Float[Array, "B T A"]
+    action: Int[Array, "B T"]
+    h: Float[Array, "B T H"]
+    reward: Float[Array, "B T"]
+    survival: Float[Array, "B T"]
+    goes_on: Bool[Array, "B T"]
+
+
+class Restarts(NamedTuple):
+    """Makes a simulation explore, and end its episodes as often as the model and discount say."""
+
+    starts: Row
+    discount: Float[Array, ""]
+
+
+def simulate(
+    model: HistoryModel,
+    policy: RecurrentPolicy,
+    lanes: Lanes,
+    restarts: Restarts | None,
+    key: PRNGKeyArray,
+) -> tuple[Lanes, Imagined]:
+    """Without `restarts` no episode ends, and the caller weighs each step by `survival`."""
+    columns = model.columns
+
+    def step(lanes: Lanes, key: PRNGKeyArray) -> tuple[Lanes, Imagined]:
+        row, (key, row_key) = lanes.row, jax.random.split(key)
+        draws = jax.random.uniform(key, (3, len(row.time)))
+        seen = Seen(
+            columns.observation(row), columns.available(row), row.time == 0, row.previous_action
+        )
+        once = jax.tree.map(lambda x: x[:, None], seen)
+        logits, _, policy_memory = policy.unroll(lanes.policy_memory, once)
+        chances = policy.probabilities(logits[:, 0])
+        action = choose(chances if restarts is None else _exploring(chances, seen), draws[0])
+        action = action.astype(jnp.int32)
+        s, model_memory = model.perceive(lanes.model_memory, row)
+        reward, survival, _ = model.outlook(h := model.act(s, action))
+        following, goes_on = model.sample_next(h, row, action, row_key), survival >= 0
+        if restarts is not None:
+            goes_on = draws[1] < restarts.discount * survival
+            drawn = (draws[2] * len(restarts.starts.time)).astype(jnp.int32)
+            fresh = jax.tree.map(lambda x: x[drawn], restarts.starts)
+            following = jax.tree.map(partial(jax.vmap(jnp.where), goes_on), following, fresh)
+        imagined = Imagined(seen, s, model.log_logger(s, row), action, h, reward, survival, goes_on)
+        return Lanes(following, model_memory, policy_memory), imagined
+
+    lanes, imagined = jax.lax.scan(step, lanes, jax.random.split(key, WINDOW))
+    return lanes, jax.tree.map(lambda x: x.swapaxes(0, 1), imagined)
+
+
+class Objective(NamedTuple):
+    discount: float
+    caution: float
+    """An action costs this many spreads of a step's outcome, over the root of its logged chance."""
+    reward_noise: float
+    """The spread of real rewards around the model's."""
+    rate: float
+
+
+@hk.without_apply_rng
+@hk.transform
+def critic(h: Float[Array, "... H"]) -> Float[Array, "..."]:
+    """The value of the next row, if there is one. Unlike the policy it knows z."""
+    return head(activate(linear(h, h.shape[-1], "hidden")), 1, "value")[..., 0]
+
+
+@compiled
+def start_learning(
+    model: HistoryModel, policy: RecurrentPolicy, starts: Row, key: PRNGKeyArray
+) -> tuple[Descent, Lanes]:
+    policy_key, critic_key = jax.random.split(key)
+    params = policy.init(policy_key), critic.init(critic_key, jnp.zeros(model.settings.model_width))
+    return Descent.start(params), Lanes.begin(model, policy, starts)
+
+
+@compiled
+def learn(
+    model: HistoryModel,
+    policy: RecurrentPolicy,
+    starts: Row,
+    objective: Objective,
+    state: tuple[Descent, Lanes],
+    progress: Float[Array, "updates"],
+    key: PRNGKeyArray,
+) -> tuple[Descent, Lanes]:
+    """Dyna's update: simulate a window, then take a step on the policy and the critic."""
+
+    def update(state: tuple[Descent, Lanes], now: tuple) -> tuple[tuple[Descent, Lanes], None]:
+        (descent, lanes), (progress, key) = state, now
+        acting = replace(policy, params=descent.params[0])
+        restarts = Restarts(starts, jnp.asarray(objective.discount))
+        later, imagined = simulate(model, acting, lanes, restarts, key)
+        gradient = jax.grad(_loss)(
+            descent.params, model, policy, objective, lanes.policy_memory, imagined, progress
+        )
+        rate = objective.rate * jnp.cos(jnp.pi * progress / 2)
+        return (descent.step(gradient, rate, jnp.zeros(())), later), None
+
+    return jax.lax.scan(update, state, (progress, jax.random.split(key, len(progress))))[0]
+
+
+def _loss(
+    params: tuple[hk.Params, hk.Params],
+    model: HistoryModel,
+    policy: RecurrentPolicy,
+    objective: Objective,
+    memory: Memory,
+    imagined: Imagined,
+    progress: Float[Array, ""],
+) -> Float[Array, ""]:
+    """The all-action policy gradient, and the critic's error against Retrace returns."""
+    seen, (mean, unit) = imagined.seen, policy.units
+    logits, own_value, _ = replace(policy, params=params[0]).unroll(memory, seen)
+    chances = stop_gradient(jax.nn.softmax(logits))
+
+    def later(params: hk.Params, h: Array) -> Array:
+        return mean + unit * critic.apply(params, h)
+
+    every_h = model.act(imagined.s[..., None, :], jnp.arange(logits.shape[-1]))
+    reward, survival, _ = model.outlook(every_h)
+    q = reward + objective.discount * survival * later(stop_gradient(params[1]), every_h)
+    value, predicted = jnp.sum(chances * q, axis=-1), later(params[1], imagined.h)
+    expected = stop_gradient(predicted)
+
+    ratio = pick(chances, imagined.action) / pick(_exploring(chances, seen), imagined.action)
+    trace = TRACE_DECAY * jnp.minimum(ratio, 1.0) * imagined.goes_on
+
+    def back_up(following: Array, now: tuple) -> tuple[Array, Array]:
+        value, trace, expected = now
+        return value + trace * (following - expected), following
+
+    steps = (x[:, :-1].T for x in (value, trace, expected))
+    targets = jax.lax.scan(back_up, value[:, -1], tuple(steps), reverse=True)[1].T
+    counted = imagined.goes_on[:, :-1]
+    critic_loss = jnp.mean(counted * ((predicted[:, :-1] - targets) / unit) ** 2 / 2)
+
+    # Pessimism: the model's error about an action grows as the log's chance of it shrinks.
+    by_row = counted * (value[:, 1:] - expected[:, :-1]) ** 2
+    by_ending = imagined.survival * (1 - imagined.survival) * expected**2
+    noise = jnp.sqrt(objective.reward_noise**2 + by_row.mean() + by_ending.mean()) + 1e-6 * unit
+    doubt = objective.caution * jnp.exp(-imagined.log_logger / 2)
+    score = jnp.where(seen.available, q / noise - jnp.minimum(doubt, 3.0), 0.0)
+    advantage = score - jnp.sum(chances * score, axis=-1, keepdims=True)
+    spread = jnp.sqrt(jnp.mean(jnp.sum(chances * advantage**2, axis=-1))) + 0.02
+    temperature = ENTROPY_START * (ENTROPY_END / ENTROPY_START) ** progress
+    gain = jnp.sum(jax.nn.softmax(logits) * advantage / spread, axis=-1)
+    policy_loss = -jnp.mean(gain + temperature * entropy(logits))
+    return policy_loss + critic_loss + jnp.mean(policy.value_loss(own_value, value))
+
+
+def _exploring(chances: Float[Array, "... A"], seen: Seen) -> Float[Array, "... A"]:
+    uniform = seen.available / seen.available.sum(-1, keepdims=True)
+    return (1 - EXPLORATION) * chances + EXPLORATION * uniform

@@ -1,0 +1,1 @@
+"""For logs whose observations repeat and hold all that matters: a model made by counting."""

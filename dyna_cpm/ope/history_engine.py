@@ -1,0 +1,226 @@
+"""For episodes whose past matters, or whose observations do not repeat: the history model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from dyna_cpm.agent.histories import Histories
+from dyna_cpm.agent.history_model import HistoryModel
+from dyna_cpm.agent.prediction import Reading, Simulation, play, read
+from dyna_cpm.agent.recurrent_policy import RecurrentPolicy
+from dyna_cpm.logs.log import Log
+from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, backward_sum, restrict
+from dyna_cpm.ope.counting.counts import Counts
+from dyna_cpm.ope.counting.fitted_q import fit_q
+from dyna_cpm.ope.dependence import intent_predicts, outcomes, predicts, propensity_varies
+from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, side_by_side
+from dyna_cpm.ope.linear import balancing_weights, on_policy_values, regression
+from dyna_cpm.ope.logger import Logger
+from dyna_cpm.ope.members import Situations
+from dyna_cpm.ope.recurrent_member import RecurrentMember
+from dyna_cpm.settings import LogExperiment
+
+RARE_CHANCE = 0.003
+"""A simulated action that the logger took less often than this is not supported."""
+FIT, LEARN, COPY, READ, PLAY, BLIND = range(6)
+"""Streams of random numbers."""
+
+
+@dataclass(frozen=True, eq=False)
+class HistoryEngine:
+    table: Counts
+    folds: Folds
+    experiment: LogExperiment
+    histories: Histories
+    models: list[HistoryModel]
+    """For each fold, the model of the others."""
+    readings: list[Reading]
+    """Each model's, of the fold that it did not see."""
+    method: Method = "history model"
+
+    @classmethod
+    def fitted(cls, table: Counts, folds: Folds, experiment: LogExperiment) -> "HistoryEngine":
+        log = table.log
+        returns = backward_sum(log.reward, experiment.discount * log.goes_on)
+        histories = Histories(log, table.logger.z, returns, experiment)
+
+        def fit(fold: int) -> tuple[HistoryModel, Reading]:
+            rng = np.random.default_rng([experiment.seed, FIT, fold])
+            model = histories.fit_model(folds != fold, rng)
+            return model, read(histories, model, folds == fold, rng)
+
+        models, readings = zip(*side_by_side(fit, range(experiment.seeds)), strict=True)
+        return cls(table, folds, experiment, histories, list(models), list(readings))
+
+    @property
+    def logger(self) -> Logger:
+        return self.table.logger
+
+    @property
+    def log(self) -> Log:
+        return self.logger.log
+
+    @cached_property
+    def hidden_cause(self) -> bool:
+        log, state = self.log, self.table.state
+        if self.logger.z is None or log.schema.assists:
+            return False
+        if self.table.recur:
+            return intent_predicts(self.logger, state, outcomes(log, state, self._discount))
+        held_out, (histories, model) = self.folds == 0, self._blind
+        reading = read(histories, model, held_out, self._rng(READ))
+        return self._predicts_errors(self.logger.z[held_out[log.episode]], held_out, reading)
+
+    @cached_property
+    def is_sound(self) -> bool:
+        """The propensity of the action taken is no backdoor, so it must have nothing to tell."""
+        log = self.log
+        if self.logger.z is not None or log.propensity is None:
+            return True
+        held_out, reading = self.folds == 0, self.readings[0]
+        is_likelier = log.propensity[held_out[log.episode]] > reading.chance
+        if self.table.recur:
+            return not propensity_varies(log)
+        return not (propensity_varies(log) or self._predicts_errors(is_likelier, held_out, reading))
+
+    def learn(self, fold: int) -> RecurrentMember:
+        model, reading = self.models[fold], self.readings[fold]
+        log = self.log.select(self.folds == fold)
+        noise = np.sqrt(np.average((log.reward - reading.reward) ** 2, weights=log.row_weights))
+        rng = self._rng(LEARN, fold)
+        return RecurrentMember(self.histories.learn_policy(model, self.folds != fold, noise, rng))
+
+    def copy_logger(self, fold: int) -> RecurrentMember:
+        log, chances = self.log, self.logger.chances
+        if log.schema.assists or chances is None:
+            chances = np.eye(log.num_actions)[log.intended if log.schema.assists else log.action]
+        return RecurrentMember(self._imitate(restrict(chances, log.available), fold))
+
+    def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
+        """Each fold's rows get theirs from the model that was fitted without that fold."""
+        log, member = self.log, evaluated.member
+        if isinstance(member, RecurrentMember):
+            policy, network = np.zeros(log.available.shape, np.float32), member.network
+            policy[episodes[log.episode]] = evaluated.decide(episodes)[0]
+            mismatch = np.zeros(len(log))
+        else:
+            # Only a network can act in the simulation. Where it differs, the interval widens.
+            policy = evaluated.decide(np.ones_like(episodes))[0]
+            network = self._imitate(policy, fold=None)
+            copied = RecurrentMember(network).along(Situations.of(log))[0]
+            mismatch = np.abs(copied - policy).sum(1) / 2
+
+        folds = np.unique(self.folds[episodes]).tolist()
+        starts = [self.folds == fold for fold in folds] if len(folds) > 1 else [episodes]
+        by_row, claims, noise, unsupported, steps = np.zeros((3, len(log))), [], [], [], []
+        for fold, model in enumerate(self.models):
+            begun = starts[folds.index(fold)] if fold in folds else episodes
+            simulation = play(self.histories, model, network, begun, self._rng(PLAY, fold))
+            value = regression(*simulation.values(self._discount))
+            claims.append(simulation.returns.mean())
+            if fold in folds:
+                rows = (self.folds == fold)[log.episode]
+                by_row[:, rows] = self._on_fold(fold, simulation, value)
+                noise.append(simulation.returns.var() / len(simulation.returns))
+                unsupported.append(self._unsupported(simulation))
+                steps.append(simulation.occupancy.sum(1).mean())
+
+        rows = episodes[log.episode]
+        value, residual, weight = by_row[:, rows]
+        astray = np.mean(steps) * np.average(mismatch, weights=log.row_weights)
+        model_variance = (
+            SPREAD * np.var(claims, ddof=1) + np.mean(noise) + astray**2 * residual.var()
+        )
+        chances = np.zeros(len(log))
+        for fold, reading in enumerate(self.readings):
+            chances[(self.folds == fold)[log.episode]] = reading.chance
+        blind = np.maximum(chances[rows], RARE_CHANCE) if self.logger.z is None else None
+        chance = log.taken(policy)[rows]
+        return Nuisances(
+            value, value, residual, weight, chance, blind, np.mean(unsupported, 0), model_variance
+        )
+
+    def logger_values(self) -> PerRow:
+        values = np.zeros(len(self.log))
+        for fold, reading in enumerate(self.readings):
+            log = self.log.select(self.folds == fold)
+            rows = (self.folds == fold)[self.log.episode]
+            values[rows] = on_policy_values(log, _states(log, reading), self._discount)
+        return values
+
+    def comparisons(self, members: list[Any]) -> dict[str, np.ndarray]:
+        """What the same policy is worth in a model without z, and in one without memory."""
+        log, found = self.log, {}
+        if self.logger.z is not None and not log.schema.assists:
+            (histories, model), everything = self._blind, self.folds >= 0
+            simulations = (
+                play(histories, model, x.network, everything, self._rng(PLAY)) for x in members
+            )
+            found["non_causal_model"] = np.concatenate([x.returns for x in simulations])
+        if self.table.recur:
+            policies = (member.along(Situations.of(log))[0] for member in members)
+            fits = [fit_q(self.table, policy, log.acted, self._discount) for policy in policies]
+            found["one_step_model"] = np.mean([fit.value[log.starts] for fit in fits], axis=0)
+        return found
+
+    @property
+    def _discount(self) -> float:
+        return self.experiment.discount
+
+    @cached_property
+    def _blind(self) -> tuple[Histories, HistoryModel]:
+        """The non-causal model, which is not told the logger's mind."""
+        histories = replace(self.histories, backdoor=None)
+        return histories, histories.fit_model(self.folds != 0, self._rng(BLIND))
+
+    def _imitate(self, policy: PerAction, fold: int | None) -> RecurrentPolicy:
+        """From the other folds, or with no fold from nine groups in ten."""
+        log = self.log
+        training = self.folds != fold if fold is not None else log.groups % 10 != 1
+        network = self.histories.imitate(policy, training, self._rng(COPY, fold or 0))
+        is_choice = fold is None or log.schema.assists
+        return replace(
+            network, greedy=np.bool_(is_choice and policy[log.acted].max(1).min() > 0.999)
+        )
+
+    def _on_fold(self, fold: int, simulation: Simulation, value: Any) -> Float[np.ndarray, "3 n"]:
+        """Values, residuals and weights.
+
+        A residual sets what followed against what the model imagines, so that the errors of the
+        linear `value` cancel in it.
+        """
+        log, reading = self.log.select(self.folds == fold), self.readings[fold]
+        values = value(_states(log, reading))
+        imagined = reading.reward + self._discount * reading.survival * value(reading.next_s)
+        residual = log.acted * (log.reward + self._discount * log.following(values) - imagined)
+        weight = balancing_weights(log, reading.h, simulation)
+        # The simulated return is the model's estimate; `value` only spreads it over the starts.
+        starts = np.average(values[log.starts], weights=log.weights)
+        return np.stack([values + simulation.returns.mean() - starts, residual, weight])
+
+    def _unsupported(self, simulation: Simulation) -> Float[np.ndarray, "A"]:
+        """Steps with an action that the logger all but never took there, or beyond the last."""
+        actions, occupancy = self.log.num_actions, simulation.occupancy
+        is_rare = simulation.chance < min(RARE_CHANCE, 0.03 / actions)
+        rare = np.bincount(simulation.action.ravel(), (occupancy * is_rare).ravel(), actions)
+        return rare / len(occupancy) + occupancy[:, -1].mean() / np.sqrt(actions)
+
+    def _predicts_errors(self, candidate: np.ndarray, episodes: Episodes, reading: Reading) -> bool:
+        log = self.log.select(episodes)
+        errors = [log.reward - reading.reward, reading.survival - ~log.ended]
+        return predicts(log, 0 * log.action, candidate.astype(int), errors)
+
+    def _rng(self, stream: int, fold: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.experiment.seed, stream, fold])
+
+
+SPREAD = 1.0
+
+
+def _states(log: Log, reading: Reading) -> Float[np.ndarray, "n S"]:
+    """A cut's last row lacks the logger's mind, so the model's own guess stands in for it."""
+    is_cut = ~log.acted & ~log.first
+    return np.where(is_cut[:, None], np.roll(reading.next_s, 1, axis=0), reading.s)

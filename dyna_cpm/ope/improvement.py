@@ -1,0 +1,135 @@
+"""Chooses how to model a log, learns a guarded policy, and values it on held-out episodes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from dyna_cpm.errors import UserError
+from dyna_cpm.logs.log import Log
+from dyna_cpm.ope.arrays import distinct_rows, group_means
+from dyna_cpm.ope.counting.counts import Counts
+from dyna_cpm.ope.counting.engine import CountingEngine
+from dyna_cpm.ope.dependence import past_matters
+from dyna_cpm.ope.engine import Engine, Evaluated, draw_folds, side_by_side
+from dyna_cpm.ope.ensemble import Description, Ensemble
+from dyna_cpm.ope.estimators import Valuation, logger_value, value_of
+from dyna_cpm.ope.logger import Logger
+from dyna_cpm.ope.overlap import Fingerprints
+from dyna_cpm.ope.scores import Scores
+from dyna_cpm.ope.users_models import UsersModels
+from dyna_cpm.presets import LOG, Changes
+from dyna_cpm.runtime import prepare_jax
+from dyna_cpm.settings import LogExperiment
+from dyna_cpm.training.experiment import Request
+
+MIN_FOLDS = 2
+FOLDS, ONE_STEP_FOLDS = 3, 5
+MAX_HISTORY_ROWS = 12_000_000
+
+
+@dataclass(frozen=True)
+class Improved:
+    engine: Engine
+    ensemble: Ensemble
+    valuation: Valuation
+    behavior: Scores
+    is_copy: bool
+    """Whether the learned policy was set aside for a copy of the logger."""
+
+
+def resolve(request: Request, log: Log, given: Changes) -> LogExperiment:
+    """`given` holds the log's name as `env`, and the default discount."""
+    defaults = {"seeds": ONE_STEP_FOLDS if log.is_one_step else FOLDS}
+    experiment = request.over(LOG, defaults, given)
+    folds = min(max(experiment.seeds, MIN_FOLDS), int(log.groups.max()) + 1)
+    return cast(LogExperiment, experiment.model_copy(update={"seeds": folds}))
+
+
+def engine_for(
+    log: Log,
+    experiment: LogExperiment,
+    users: UsersModels | None = None,
+    policy: Evaluated | None = None,
+) -> Engine:
+    """Counts where they are sound and plentiful. `policy` is the one to be valued, if known."""
+    table, folds = Counts.of(Logger(log)), draw_folds(log, experiment.seeds, experiment.seed)
+    if (
+        table.are_plentiful
+        and not users
+        and (log.is_one_step or _needs_no_memory(table, experiment, policy))
+    ):
+        return CountingEngine(table, folds, experiment)
+    prepare_jax()
+    if log.is_one_step:
+        from dyna_cpm.ope.row_engine import RowEngine
+
+        return RowEngine.fitted(table.logger, folds, experiment, users or UsersModels())
+    if len(log) > MAX_HISTORY_ROWS:
+        raise UserError(
+            f"This log needs the history model, whose limit is {MAX_HISTORY_ROWS:,} rows, and it has "
+            f"{len(log):,}. Use some of its episodes."
+        )
+    from dyna_cpm.ope.history_engine import HistoryEngine
+
+    return HistoryEngine.fitted(table, folds, experiment)
+
+
+def improve_on(log: Log, experiment: LogExperiment, users: UsersModels | None = None) -> Improved:
+    engine = teacher = engine_for(log, experiment, users)
+    if experiment.backdoor != "intended-action" or experiment.preset == "one-step":
+        teacher = _baseline(log, experiment)
+    folds, discount = range(experiment.seeds), experiment.discount
+    held_out = np.array([engine.folds == fold for fold in folds], float)
+
+    def valued(members: list[Any]) -> Valuation:
+        return value_of(engine, [Evaluated.of(x, log) for x in members], held_out, discount)
+
+    members, behavior = side_by_side(teacher.learn, folds), logger_value(engine, discount)
+    valuation, is_copy = valued(members), False
+    # Unless it beats the logger outright, the policy must at least beat a copy of the logger.
+    if (valuation.headline - behavior).estimate.low <= 0:
+        copies = side_by_side(engine.copy_logger, folds)
+        copied = valued(copies)
+        if not engine.is_sound or _merit(copied, behavior) >= _merit(valuation, behavior):
+            members, valuation, is_copy = copies, copied, True
+
+    description = Description(terms=log.schema, value=valuation.headline.estimate)
+    usual = np.bincount(log.action, log.row_weights, log.num_actions) / log.row_weights.sum()
+    fingerprints = Fingerprints.of(log, engine.folds, description.logged_features)
+    ensemble = Ensemble(description, members, usual, fingerprints)
+    return Improved(engine, ensemble, valuation, behavior, is_copy)
+
+
+def _baseline(log: Log, experiment: LogExperiment) -> Engine:
+    """A weaker model to learn the policy in. The value still comes from the best one."""
+    if experiment.backdoor != "intended-action":
+        log = (
+            log.without_backdoor() if experiment.backdoor == "none" else replace(log, intended=None)
+        )
+    if experiment.preset != "one-step" or log.is_one_step:
+        return engine_for(log, experiment)
+    if not (table := Counts.of(Logger(log))).recur:
+        raise UserError(
+            "--preset one-step counts, and needs observations that recur. Leave it out."
+        )
+    return CountingEngine(table, draw_folds(log, experiment.seeds, experiment.seed), experiment)
+
+
+def _merit(valuation: Valuation, behavior: Scores) -> float:
+    gain = (valuation.headline - behavior).estimate
+    return gain.mean - DOUBT * (gain.mean - gain.low)
+
+
+DOUBT = 0.25
+
+
+def _needs_no_memory(table: Counts, experiment: LogExperiment, policy: Evaluated | None) -> bool:
+    log = table.log
+    if policy is not None:
+        chances = policy.decide(np.ones(len(log.starts), bool))[0]
+        situation = distinct_rows(np.column_stack([table.state, log.available]))[1]
+        sketch = chances @ np.random.default_rng(0).normal(size=log.num_actions)
+        if np.mean(log.acted * np.abs(sketch - group_means(sketch, situation, log.acted))) > 0.005:
+            return False
+    return not past_matters(table.logger, table.state, experiment.discount)

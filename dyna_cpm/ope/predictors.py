@@ -1,0 +1,108 @@
+"""Fitted functions from an encoded observation to one number for each action, held as arrays."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+from jaxtyping import Float, Int
+
+from dyna_cpm.ope.arrays import PerAction
+
+Encoded = Float[np.ndarray, "N D"]
+BLOCK = 2**18
+"""Rows times trees, or times units, that are computed at once."""
+
+
+class Perceptron(NamedTuple):
+    """Layers with layer normalisation and a rectifier between them. With one, it is linear."""
+
+    embedding: Float[np.ndarray, "codes W"]
+    """Added to the first layer, for each category's code."""
+    offsets: Int[np.ndarray, "categories"]
+    weights: list[Float[np.ndarray, "I O"]]
+    biases: list[Float[np.ndarray, "O"]]
+
+    def __call__(self, encoded: Encoded) -> PerAction:
+        return _in_blocks(self._block, encoded, max(w.shape[1] for w in self.weights))
+
+    def _block(self, encoded: Encoded) -> PerAction:
+        codes, numbers = np.split(encoded, [len(self.offsets)], axis=1)
+        x = numbers @ self.weights[0] + self.biases[0]
+        x += self.embedding[codes.astype(int) + self.offsets].sum(1)
+        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+            x = np.maximum(normal, 0) @ weight + bias
+        return x
+
+
+class Forest(NamedTuple):
+    """The sum of binary trees with a vector at each leaf. A child comes after its parent."""
+
+    roots: Int[np.ndarray, "trees"]
+    feature: Int[np.ndarray, "nodes"]
+    threshold: Float[np.ndarray, "nodes"]
+    children: Int[np.ndarray, "nodes 2"]
+    """-1 at a leaf."""
+    values: Float[np.ndarray, "nodes A"]
+
+    def __call__(self, encoded: Encoded) -> PerAction:
+        width = len(self.roots) * self.values.shape[1]
+        return _in_blocks(lambda block: self.values[self.leaves(block)].sum(1), encoded, width)
+
+    def leaves(self, encoded: Encoded) -> Int[np.ndarray, "N trees"]:
+        trees = len(self.roots)
+        node = np.tile(self.roots, len(encoded))
+        moving = np.flatnonzero(self.children[node, 0] > node)
+        while len(moving):
+            at = node[moving]
+            right = encoded[moving // trees, self.feature[at]] > self.threshold[at]
+            node[moving] = following = self.children[at, right.astype(np.int8)]
+            # Only steps forward are taken, so that a damaged file cannot make this loop.
+            moving = moving[(following > at) & (self.children[following, 0] > following)]
+        return node.reshape(-1, trees)
+
+
+class Sum(NamedTuple):
+    parts: list["Predictor"]
+    weights: Float[np.ndarray, "parts"]
+
+    def __call__(self, encoded: Encoded) -> PerAction:
+        terms = zip(self.weights, self.parts, strict=True)
+        return np.asarray(sum(weight * part(encoded) for weight, part in terms))
+
+
+class ByAction(NamedTuple):
+    """Each part gives one action's number."""
+
+    parts: list["Predictor"]
+
+    def __call__(self, encoded: Encoded) -> PerAction:
+        return np.hstack([part(encoded) for part in self.parts])
+
+
+class Softmax(NamedTuple):
+    logits: "Predictor"
+
+    def __call__(self, encoded: Encoded) -> PerAction:
+        return scipy.special.softmax(self.logits(encoded), axis=1)
+
+
+class Logistic(NamedTuple):
+    logits: "Predictor"
+
+    def __call__(self, encoded: Encoded) -> PerAction:
+        return scipy.special.expit(self.logits(encoded))
+
+
+Predictor = Perceptron | Forest | Sum | ByAction | Softmax | Logistic
+
+
+def constant(values: Float[np.ndarray, "A"]) -> Forest:
+    leaf = np.zeros(1, np.int32)
+    return Forest(leaf, leaf, np.zeros(1), np.full((1, 2), -1, np.int32), np.array([values], float))
+
+
+def _in_blocks(function: Callable[[Encoded], PerAction], encoded: Encoded, width: int) -> PerAction:
+    blocks = np.array_split(encoded, 1 + len(encoded) * width // BLOCK)
+    return np.concatenate([function(block) for block in blocks])

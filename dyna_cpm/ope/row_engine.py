@@ -1,0 +1,123 @@
+"""For logs of one step: cross-fitted models of the reward and of the logger, and no simulation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dyna_cpm.logs.log import Log
+from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, ratio, restrict
+from dyna_cpm.ope.dependence import intent_predicts
+from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, side_by_side
+from dyna_cpm.ope.estimators import corrected_scores
+from dyna_cpm.ope.logger import Logger
+from dyna_cpm.ope.members import RowPolicy
+from dyna_cpm.ope.row_models import fit_row_models
+from dyna_cpm.ope.scores import Scores
+from dyna_cpm.ope.users_models import UsersModels
+from dyna_cpm.settings import LogExperiment
+
+CAUTIONS = (0.0, 0.03, 0.1, 0.3, 1.0, 10.0)
+"""In spreads of the reward. The last is in effect the logger's favourite action."""
+
+
+class Predictions(NamedTuple):
+    """For each row, by models that did not see it."""
+
+    q: PerAction
+    chances: PerAction
+    """The logger's."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowEngine:
+    logger: Logger
+    folds: Folds
+    experiment: LogExperiment
+    policies: list[RowPolicy]
+    """For each fold, the models of the others."""
+    own: Predictions
+    for_values: Predictions
+    """The same, or those of the user's models."""
+    method: Method = "row models"
+    is_sound: bool = True
+
+    @classmethod
+    def fitted(
+        cls, logger: Logger, folds: Folds, experiment: LogExperiment, users: UsersModels
+    ) -> "RowEngine":
+        log = logger.log
+        theirs = users.cross_fit(log, folds)
+        q, chances = np.zeros((2, *log.available.shape), np.float32)
+
+        def fit(fold: int) -> RowPolicy:
+            rows = folds == fold
+            policy = fit_row_models(logger, ~rows, experiment.seed + fold)
+            q[rows], chances[rows] = policy.q(log.encoded[rows]), policy.logger(log.encoded[rows])
+            return policy
+
+        policies = side_by_side(fit, range(experiment.seeds))
+        own = Predictions(q, restrict(np.maximum(chances, 0), log.available))
+        for_values = Predictions(*(a if b is None else b for a, b in zip(own, theirs, strict=True)))
+        return cls(logger, folds, experiment, policies, own, for_values)
+
+    @property
+    def log(self) -> Log:
+        return self.logger.log
+
+    @cached_property
+    def hidden_cause(self) -> bool:
+        q, chances = self.own
+        residual = self.log.reward - self.log.taken(q)
+        is_shown = self.log.schema.assists
+        return not is_shown and intent_predicts(self.logger, chances.argmax(1), [residual])
+
+    def learn(self, fold: int) -> RowPolicy:
+        """The degree of caution whose gain on the other folds has the best lower bound."""
+        (q, chances), others = self.own, self.folds != fold
+        log, spread = self.log.select(others), self.log.reward.std()
+        # Against the proposal alone, every other action has a logarithm of about -28.
+        spread /= 10 if log.schema.assists else 1
+        least_chance = 0.0 if log.schema.assists else min(0.01, 0.1 / log.num_actions)
+        unguarded = self.policies[fold]._replace(least_chance=least_chance)
+        candidates = [unguarded._replace(caution=spread * caution) for caution in CAUTIONS]
+
+        def lower_bound(candidate: RowPolicy) -> float:
+            policy = candidate.choose(q[others], chances[others], log.available)
+            scores = corrected_scores(log, self._nuisances(policy, others), log.reward.var())
+            gain = (scores - Scores(log, log.reward)).estimate
+            return gain.mean - self.experiment.log.evidence * (gain.mean - gain.low)
+
+        if log.groups.max() == 0:
+            return self.copy_logger(fold)
+        return max([self.copy_logger(fold), *reversed(candidates)], key=lower_bound)
+
+    def copy_logger(self, fold: int) -> RowPolicy:
+        return self.policies[fold].copying()
+
+    def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
+        return self._nuisances(evaluated.decide(episodes)[0], episodes)
+
+    def logger_values(self) -> PerRow:
+        return self.log.reward
+
+    def comparisons(self, members: list[Any]) -> dict[str, np.ndarray]:
+        return {}
+
+    def _nuisances(self, policy: PerAction, rows: Episodes) -> Nuisances:
+        q, fitted = (x[rows] for x in self.for_values)
+        log, possible, logged = self.log, self.logger.possible[rows], self.logger.propensity
+        reward, weights, action = log.reward[rows], log.weights[rows], log.action[rows]
+        taken = np.arange(len(action)), action
+        # Nothing shows what an action does where it had no chance: the logger's reward stands in.
+        value = np.einsum("na,na->n", policy, np.where(possible, q, reward[:, None]))
+        unsupported = np.average(policy * ~possible, axis=0, weights=weights)
+        fitted_propensity = np.maximum(fitted[taken], min(0.01, 1 / np.sqrt(len(log)) / 2))
+        weight = policy[taken] / (fitted_propensity if logged is None else logged[rows])
+        # Weights average 1. What they clearly lack belongs to actions with next to no chance.
+        total = Scores(log.select(rows), weight)
+        lacking = 1 - unsupported.sum() - total.mean - 2.5 * total.standard_error
+        unsupported += max(lacking, 0) * ratio(policy.sum(0), policy.sum())
+        by_row = value, q[taken], reward - q[taken], weight, policy[taken], fitted_propensity
+        return Nuisances(*by_row, unsupported=unsupported)
