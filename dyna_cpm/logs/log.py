@@ -94,7 +94,16 @@ class Log:
 
     def select(self, episodes: Bool[np.ndarray, "E"]) -> "Log":
         rows = episodes[self.episode]
-        by_row = ["first", "ended", "action", "reward", "available", "intended", "probabilities", "propensity"]
+        by_row = [
+            "first",
+            "ended",
+            "action",
+            "reward",
+            "available",
+            "intended",
+            "probabilities",
+            "propensity",
+        ]
         kept = dict.fromkeys(by_row, rows) | dict.fromkeys(["labels", "group", "weight"], episodes)
         present = {name: mask for name, mask in kept.items() if getattr(self, name) is not None}
         return replace(

@@ -15,6 +15,9 @@ MIN_EFFECTIVE_EPISODES = 30
 """With fewer, a weighted estimate's own interval cannot be trusted, and it is left out."""
 DISAGREEMENT = 3.0
 """Standard errors between the model's estimate and the weighted ones."""
+SHARED_LUCK = 0.35
+"""A fold that values one policy helped to choose the others, so a lucky gain shows in every fold.
+This much more variance holds false gains to their nominal rate where all actions are alike."""
 CORRECTED = {"counts": "fitted_q", "row models": "doubly_robust", "history model": "causal_model"}
 """The name of each engine's own estimate."""
 
@@ -42,6 +45,11 @@ class Valuation:
     is_contradicted: bool
     counted: Bool[np.ndarray, "K E"]
     assessments: list[Assessment]
+
+    def gain_over(self, behavior: Scores) -> Scores:
+        gain = self.headline - behavior
+        is_cross_fitted = not self.counted.all()
+        return gain.widened(is_cross_fitted * SHARED_LUCK * gain.standard_error**2)
 
 
 def corrected_scores(log: Log, nuisances: Nuisances, return_variance: float) -> Scores:

@@ -88,7 +88,7 @@ def improve_on(log: Log, experiment: LogExperiment, users: UsersModels | None = 
     members, behavior = side_by_side(teacher.learn, folds), logger_value(engine, discount)
     valuation, is_copy = valued(members), False
     # Unless it beats the logger outright, the policy must at least beat a copy of the logger.
-    if (valuation.headline - behavior).estimate.low <= 0:
+    if valuation.gain_over(behavior).estimate.low <= 0:
         copies = side_by_side(engine.copy_logger, folds)
         copied = valued(copies)
         if not engine.is_sound or _merit(copied, behavior) >= _merit(valuation, behavior):
@@ -117,11 +117,9 @@ def _baseline(log: Log, experiment: LogExperiment) -> Engine:
 
 
 def _merit(valuation: Valuation, behavior: Scores) -> float:
-    gain = (valuation.headline - behavior).estimate
-    return gain.mean - DOUBT * (gain.mean - gain.low)
-
-
-DOUBT = 0.25
+    """The gain, less about half a standard error and all that rare losses might take from it."""
+    gain = valuation.headline - behavior
+    return gain.estimate.low + 1.5 * gain.standard_error
 
 
 def _needs_no_memory(table: Counts, experiment: LogExperiment, policy: Evaluated | None) -> bool:

@@ -11,6 +11,8 @@ from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import PerEpisode, PerRow, ratio
 
+NORMAL_QUANTILE = 1.96
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -73,9 +75,6 @@ class Scores:
         return replace(self, model_variance=self.model_variance + variance)
 
 
-NORMAL_QUANTILE = 1.96
-
-
 def rare_jumps(log: Log, leverage: PerRow, residual: PerRow) -> tuple[float, float]:
     """For an estimate that sums `leverage` times `residual`, as a mean over episodes.
 
@@ -86,10 +85,7 @@ def rare_jumps(log: Log, leverage: PerRow, residual: PerRow) -> tuple[float, flo
     typical_share = ratio(np.sum(share**3), np.sum(share**2))
     residual = residual[rows] - residual[rows].mean()
     down, up = (np.sum(np.maximum(side * residual, 0) ** 3) for side in (-1, 1))
-    # What the two tails have in common is in the variance already.
-    common = SYMMETRIC * min(down, up)
+    # Half of what the two tails have in common is left to the variance.
+    common = min(down, up) / 2
     sizes = typical_share * ratio(np.array([down, up]) - common, np.sum(residual**2))
     return float(sizes[0]), float(sizes[1])
-
-
-SYMMETRIC = 0.5

@@ -61,7 +61,7 @@ class LogValue(Summary):
         **claims: Estimate,
     ) -> "LogValue":
         log, backdoor = engine.logger.log, engine.logger.backdoor
-        value, gain = valuation.headline.estimate, (valuation.headline - behavior).estimate
+        value, gain = valuation.headline.estimate, valuation.gain_over(behavior).estimate
         figures = value, behavior.estimate, gain
         verdict = conclude(*figures, is_checkable=backdoor != "fitted-behavior")
         strength = robustness(valuation.assessments, gain.low) if verdict == "conditional" else None

@@ -1,31 +1,48 @@
 """Runs `improve` on a log whose truth is known, and tallies how it did."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.logs.log import Log
+from dyna_cpm.logs.schema import Observations, Schema
+from dyna_cpm.ope.engine import Evaluated
 from dyna_cpm.ope.ensemble import Ensemble
-from dyna_cpm.ope.env_terms import tabulate
-from dyna_cpm.ope.evidence import Evidence
-from dyna_cpm.ope.improvement import improve_on, resolve
-from dyna_cpm.runtime import prepare_jax
+from dyna_cpm.ope.estimators import Valuation, value_of
+from dyna_cpm.ope.improvement import Improved, improve_on, resolve
+from dyna_cpm.ope.statements import Conclusion, conclude
+from dyna_cpm.ope.translation import placed
 from dyna_cpm.settings import LogExperiment
-from dyna_cpm.spec import EnvSpec
-from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
 from dyna_cpm.training.experiment import Request
 
 HARM = 0.05
-"""A policy harms if it is worse than the behavior by this share of the gap to the optimum."""
+"""A policy harms if it is worse than the logger by this share of the logger's gap to the optimum."""
 ROUNDING = 1e-6
 
-BatchPolicy = Callable[[np.ndarray], Float[np.ndarray, "N A"]]
-"""From an environment's observations to action probabilities."""
+Columns = dict[str, np.ndarray]
+
+
+class Player(NamedTuple):
+    """A policy that is shown a log's columns, for N episodes at once."""
+
+    decide: Callable[
+        [Any, Columns, Int[np.ndarray, "N"] | None], tuple[Float[np.ndarray, "N A"], Any]
+    ]
+    """From its memory, the columns and the last actions (None at first), as in a `Decider`."""
+    has_memory: bool = False
+
+    @classmethod
+    def of(cls, function: Callable[[Columns], Float[np.ndarray, "N A"]]) -> "Player":
+        return cls(lambda _, columns, __: (function(columns), None))
+
+    @classmethod
+    def always(cls, action: int, actions: int) -> "Player":
+        return cls.of(lambda columns: np.eye(actions)[np.full(rows_of(columns), action)])
 
 
 @dataclass(frozen=True)
@@ -34,40 +51,85 @@ class Problem:
 
     log: Log
     discount: float
+    actions: int
     behavior_value: float
     optimal_value: float
-    real_value: Callable[[BatchPolicy], float]
-    spec: EnvSpec
+    real_value: Callable[[Player], float]
+    imitable_value: float | None = None
+    """Where the logger saw more than the policy will: the value of a blind copy of it."""
+    probe: int | None = None
+    """An action to value as a policy of its own, because the log makes it look too good."""
 
-    @classmethod
-    def tabular(cls, log: Log, mdp: Mdp, behavior: TableBehavior, discount: float) -> "Problem":
-        def real_value(policy: BatchPolicy) -> float:
-            return start_value(mdp, policy_values(mdp, policy(np.arange(mdp.num_states)), discount))
 
-        achieved = start_value(mdp, policy_values(mdp, behavior.probabilities, discount))
-        return cls(
-            log,
-            discount,
-            achieved,
-            start_value(mdp, optimal_values(mdp, discount)),
-            real_value,
-            mdp.spec,
-        )
+def rows_of(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def observations_of(schema: Schema, columns: Columns) -> Observations:
+    """With -1 for a category that the log lacks."""
+    seen = {}
+    for feature in schema.features:
+        seen[feature.name] = values = columns[feature.name]
+        if feature.categories is not None:
+            words, index = np.unique(values, return_inverse=True)
+            seen[feature.name] = np.array([feature.codes.get(str(x), -1) for x in words])[index]
+    return seen
 
 
 def real_value(problem: Problem, ensemble: Ensemble) -> float:
-    policies = [partial(tabulate, ensemble, index, problem.spec) for index in range(len(ensemble))]
-    return float(np.mean([problem.real_value(policy) for policy in policies]))
+    places = np.array(ensemble.schema.actions)
+
+    def player(member: Any) -> Player:
+        alone = Ensemble(ensemble.description, [member], ensemble.usual, ensemble.fingerprints)
+
+        def decide(memory: Any, columns: Columns, previous: np.ndarray | None) -> tuple:
+            rows = rows_of(columns)
+            first = np.full(rows, previous is None)
+            if previous is None:
+                memory, previous = alone.blank_memory(rows), np.full(rows, places[0])
+            seen, available = (
+                observations_of(alone.schema, columns),
+                np.ones((rows, len(places)), bool),
+            )
+            at = alone.situations(seen, available, first, np.searchsorted(places, previous))
+            (policy,), _, memory = alone.step(memory, *at)
+            return placed(policy, places, problem.actions), memory
+
+        return Player(decide, ensemble.has_memory)
+
+    return float(np.mean([problem.real_value(player(member)) for member in ensemble.members]))
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What was said of one policy, and what is true."""
+
+    verdict: Conclusion
+    predicted_value: Estimate
+    real_value: float
+
+    @property
+    def error(self) -> float:
+        return self.predicted_value.mean - self.real_value
+
+    @property
+    def holds(self) -> bool:
+        value = self.predicted_value
+        return value.low - ROUNDING <= self.real_value <= value.high + ROUNDING
 
 
 @dataclass(frozen=True)
 class Result:
     episodes: int
-    predicted_value: Estimate
-    real_value: float
+    method: str
+    learned: Claim
+    probe: Claim | None
     behavior_value: float
     optimal_value: float
-    estimator: str
+    imitable_value: float | None
+    comparisons: dict[str, float]
+    """What other models claim for the learned policy."""
+    seconds: float
 
     @property
     def gap(self) -> float:
@@ -76,36 +138,66 @@ class Result:
     @property
     def gap_closed(self) -> float:
         """NaN where the behavior was optimal already."""
-        return (self.real_value - self.behavior_value) / self.gap if self.gap > ROUNDING else np.nan
+        gain = self.learned.real_value - self.behavior_value
+        return gain / self.gap if self.gap > ROUNDING else np.nan
 
     @property
-    def error(self) -> float:
-        return self.predicted_value.mean - self.real_value
+    def harms(self) -> bool:
+        floor = min(x for x in (self.behavior_value, self.imitable_value) if x is not None)
+        return self.learned.real_value < floor - HARM * (self.optimal_value - floor) - ROUNDING
+
+    def is_false(self, claim: Claim) -> bool:
+        return claim.verdict == "improved" and claim.real_value <= self.behavior_value + ROUNDING
 
 
-def attempt(problem: Problem, request: Request, seed: int) -> Result:
+def attempt(problem: Problem, request: Request, seed: int, compare: bool = False) -> Result:
     """What `improve` does with this log, short of writing a report."""
-    prepare_jax()
-    evidence = Evidence.of(problem.log)
+    log, began = problem.log, time.perf_counter()
     settings = Request(request.file, request.file_name, {"seed": seed}, LogExperiment)
-    improved = improve_on(
-        evidence, resolve(settings, evidence, {"env": "", "discount": problem.discount})
-    )
+    improved = improve_on(log, resolve(settings, log, {"env": "", "discount": problem.discount}))
+    seconds, engine, probe = time.perf_counter() - began, improved.engine, None
+    if problem.probe is not None:
+        constant = np.array(log.schema.actions) == problem.probe
+
+        def decide(episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rows = np.sum(episodes[log.episode])
+            return np.tile(constant, (rows, 1)).astype(float), np.zeros(rows)
+
+        shares = np.ones((1, len(log.starts)))
+        valuation = value_of(engine, [Evaluated(decide)], shares, problem.discount)
+        real = problem.real_value(Player.always(problem.probe, problem.actions))
+        probe = _claim(improved, valuation, real)
+    claims = engine.comparisons(improved.ensemble.members) if compare else {}
+    claims["model"] = improved.valuation.scores["model"].mean
     return Result(
-        len(problem.log.starts),
-        improved.valuation.headline.estimate,
-        real_value(problem, improved.ensemble),
+        len(log.starts),
+        engine.method,
+        _claim(improved, improved.valuation, real_value(problem, improved.ensemble)),
+        probe,
         problem.behavior_value,
         problem.optimal_value,
-        improved.valuation.chosen,
+        problem.imitable_value,
+        {name: float(np.mean(samples)) for name, samples in claims.items()},
+        seconds,
     )
+
+
+def _claim(improved: Improved, valuation: Valuation, real: float) -> Claim:
+    value, behavior = valuation.headline, improved.behavior
+    is_checkable = improved.engine.logger.backdoor != "fitted-behavior"
+    gain = valuation.gain_over(behavior).estimate
+    verdict = conclude(value.estimate, behavior.estimate, gain, is_checkable)
+    return Claim(verdict, value.estimate, real)
 
 
 @dataclass(frozen=True)
 class Tally:
     draws: int
     coverage: float
-    """The share of intervals that hold the real value."""
+    """The share of intervals that hold the learned policy's real value."""
+    probe_coverage: float | None
+    false_improved: float
+    """The share of draws in which the learned policy or the probe got that verdict wrongly."""
     harm_rate: float
     median_width: float
     mean_absolute_error: float
@@ -113,15 +205,17 @@ class Tally:
 
     @classmethod
     def of(cls, results: list[Result]) -> "Tally":
-        widths = np.array([r.predicted_value.high - r.predicted_value.low for r in results])
-        errors = np.abs([r.error for r in results])
+        learned, probes = [r.learned for r in results], [r.probe for r in results if r.probe]
         closed = [r.gap_closed for r in results if np.isfinite(r.gap_closed)]
-        harmed = [r.real_value < r.behavior_value - HARM * r.gap - ROUNDING for r in results]
+        false = [any(r.is_false(x) for x in (r.learned, r.probe) if x) for r in results]
+        widths = [x.predicted_value.high - x.predicted_value.low for x in learned]
         return cls(
             draws=len(results),
-            coverage=float(np.mean(errors <= widths / 2 + ROUNDING)),
-            harm_rate=float(np.mean(harmed)),
+            coverage=float(np.mean([x.holds for x in learned])),
+            probe_coverage=float(np.mean([x.holds for x in probes])) if probes else None,
+            false_improved=float(np.mean(false)),
+            harm_rate=float(np.mean([r.harms for r in results])),
             median_width=float(np.median(widths)),
-            mean_absolute_error=float(errors.mean()),
+            mean_absolute_error=float(np.mean([abs(x.error) for x in learned])),
             median_gap_closed=float(np.median(closed)) if closed else None,
         )

@@ -4,6 +4,8 @@ import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from dyna_cpm.evaluation.figures import BLUE, GREEN, GREY, panels
 from dyna_cpm.evaluation.report import Exhibit, publish
 from dyna_cpm.evaluation.summary import DETAIL, Summary
@@ -37,10 +39,12 @@ def run(request: Request, folder: Path) -> LogsStudy:
 
     figure, axes = panels(3, 2)
     for panel, (name, draws) in zip(axes, results.items(), strict=True):
-        means = [r.predicted_value.mean for r in draws]
-        halves = [r.predicted_value.high - r.predicted_value.mean for r in draws]
-        panel.errorbar(seeds, means, halves, fmt="o", capsize=3, color=BLUE, label="Reported")
-        panel.plot(seeds, [r.real_value for r in draws], "x", color=GREEN, zorder=3, label="Real")
+        values = [r.learned.predicted_value for r in draws]
+        means, arms = [x.mean for x in values], [(x.mean - x.low, x.high - x.mean) for x in values]
+        style = {"fmt": "o", "capsize": 3, "color": BLUE, "label": "Reported"}
+        panel.errorbar(seeds, means, np.transpose(arms), **style)
+        real = [r.learned.real_value for r in draws]
+        panel.plot(seeds, real, "x", color=GREEN, zorder=3, label="Real")
         panel.plot(seeds, [r.behavior_value for r in draws], "v", color=GREY, label="Behavior")
         panel.axhline(draws[0].optimal_value, color=GREY, linestyle="--", label="Optimal")
         panel.set(

@@ -14,7 +14,7 @@ from dyna_cpm.logs.reader import log_of
 from dyna_cpm.ope.collecting import log_columns
 from dyna_cpm.tabular.solvers import optimal_policy
 
-Kind = Literal["intended", "probabilities", "actions"]
+Kind = Literal["intended", "probabilities", "propensity", "actions"]
 KINDS: tuple[Kind, ...] = ("intended", "probabilities", "actions")
 """What a log records about the logger's decisions."""
 
@@ -34,8 +34,11 @@ def simulated_columns(
     columns, _ = log_columns(
         TabularEnv.from_mdp(mdp), FixedIntent.from_table(behavior), episodes, seed
     )
-    dropped = {"intended": "prob_", "probabilities": "intended", "actions": ("prob_", "intended")}
-    return {name: x for name, x in columns.items() if not name.startswith(dropped[kind])}
+    if kind == "propensity":
+        chances = np.stack([columns[f"prob_{action}"] for action in range(mdp.num_actions)])
+        columns["propensity"] = chances[columns["action"], np.arange(chances.shape[1])]
+    dropped = {"intended": "prob_", "probabilities": "intended"}.get(kind, ("prob_", "intended"))
+    return {name: x for name, x in columns.items() if not name.startswith(dropped)}
 
 
 def as_log(columns: dict[str, np.ndarray]) -> Log:
