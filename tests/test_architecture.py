@@ -20,7 +20,7 @@ ORDER = [
         "runtime",
     ],
     *["envs", "backdoors", "networks", "planning", "logs", "tabular", "experience", "learning"],
-    *["evaluation", "training", "policy", "offline", "studies", "commands"],
+    *["evaluation", "training", "policy", "agent", "ope", "studies", "commands"],
     *["__init__", "cli", "__main__"],
 ]
 
@@ -42,7 +42,8 @@ def test_imports_run_one_way():
 
 
 def test_only_networks_import_haiku():
-    assert {part for part, module in imports() if module.startswith("haiku")} == {"networks"}
+    parts = {part for part, module in imports() if module.startswith("haiku")}
+    assert parts == {"networks", "agent"}
 
 
 def test_refusals_and_analysis_do_not_wait_for_jax():

@@ -52,6 +52,8 @@ class Nuisances(NamedTuple):
     unsupported: Float[np.ndarray, "A"]
     """The policy's discounted steps in an episode with each action, where the log lacks it."""
     model_variance: float = 0.0
+    simulated: float | None = None
+    """The policy's value in models that it was not learned in, where there are such."""
 
 
 class Engine(Protocol):

@@ -107,13 +107,12 @@ def value_of(
                 parts = [_doubly_robust(*x, discount) for x in both]
                 scores["doubly_robust"] = pooled(parts, leverage, unknown)
 
-    chosen, model_variance = (
-        CORRECTED[engine.method],
-        np.mean([n.model_variance for n in nuisances]),
-    )
     corrected = [corrected_scores(*one, 0.0).by_episode for one in found]
-    leverage = [n.weight for n in nuisances]
-    headline = scores[chosen] = pooled(corrected, leverage, float(model_variance) + unknown)
+    variance = float(np.mean([n.model_variance for n in nuisances])) + unknown
+    headline = pooled(corrected, [n.weight for n in nuisances], variance)
+    if simulated := [n.simulated for n in nuisances if n.simulated is not None]:
+        headline = _shrunk(headline, float(np.mean(simulated)))
+    scores[chosen := CORRECTED[engine.method]] = headline
     scores["model"] = Scores(log, _pooled(starts, shares, log))
 
     checks = [scores[name] for name in ("doubly_robust", sound) if name in scores]
@@ -196,6 +195,16 @@ def _pooled(parts: list[PerEpisode], shares: Shares, log: Log) -> PerEpisode:
         means.append(np.average(part, weights=(share * log.weights)[share > 0]))
         pooled[share > 0] += share[share > 0] * (part - means[-1])
     return pooled + np.mean(means)
+
+
+def _shrunk(corrected: Scores, simulated: float) -> Scores:
+    """James and Stein's rule: a correction is kept as far as it stands out from its own noise.
+
+    The interval keeps its width, which is that of the whole correction.
+    """
+    correction = corrected.mean - simulated
+    noise = min(1.0, float(ratio(corrected.standard_error**2, correction**2)))
+    return replace(corrected, by_episode=corrected.by_episode - noise * correction)
 
 
 def _contradicts(weighted: Scores, own: Scores) -> bool:

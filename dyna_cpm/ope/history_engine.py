@@ -101,46 +101,31 @@ class HistoryEngine:
 
     def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
         """Each fold's rows get theirs from the model that was fitted without that fold."""
-        log, member = self.log, evaluated.member
-        if isinstance(member, RecurrentMember):
-            policy, network = np.zeros(log.available.shape, np.float32), member.network
-            policy[episodes[log.episode]] = evaluated.decide(episodes)[0]
-            mismatch = np.zeros(len(log))
-        else:
-            # Only a network can act in the simulation. Where it differs, the interval widens.
-            policy = evaluated.decide(np.ones_like(episodes))[0]
-            network = self._imitate(policy, fold=None)
-            copied = RecurrentMember(network).along(Situations.of(log))[0]
-            mismatch = np.abs(copied - policy).sum(1) / 2
+        log, rows = self.log, episodes[self.log.episode]
+        network, policy, mismatch = self._as_network(evaluated, episodes)
+        simulations = [
+            play(self.histories, model, network, episodes, self._rng(PLAY, fold))
+            for fold, model in enumerate(self.models)
+        ]
+        by_row, folds = np.zeros((4, len(log))), np.unique(self.folds[episodes]).tolist()
+        for fold in folds:
+            by_row[:, (self.folds == fold)[log.episode]] = self._on_fold(fold, simulations[fold])
+        value, residual, weight, propensity = by_row[:, rows]
 
-        folds = np.unique(self.folds[episodes]).tolist()
-        starts = [self.folds == fold for fold in folds] if len(folds) > 1 else [episodes]
-        by_row, claims, noise, unsupported, steps = np.zeros((3, len(log))), [], [], [], []
-        for fold, model in enumerate(self.models):
-            begun = starts[folds.index(fold)] if fold in folds else episodes
-            simulation = play(self.histories, model, network, begun, self._rng(PLAY, fold))
-            value = regression(*simulation.values(self._discount))
-            claims.append(simulation.returns.mean())
-            if fold in folds:
-                rows = (self.folds == fold)[log.episode]
-                by_row[:, rows] = self._on_fold(fold, simulation, value)
-                noise.append(simulation.returns.var() / len(simulation.returns))
-                unsupported.append(self._unsupported(simulation))
-                steps.append(simulation.occupancy.sum(1).mean())
-
-        rows = episodes[log.episode]
-        value, residual, weight = by_row[:, rows]
-        astray = np.mean(steps) * np.average(mismatch, weights=log.row_weights)
-        model_variance = (
-            SPREAD * np.var(claims, ddof=1) + np.mean(noise) + astray**2 * residual.var()
-        )
-        chances = np.zeros(len(log))
-        for fold, reading in enumerate(self.readings):
-            chances[(self.folds == fold)[log.episode]] = reading.chance
-        blind = np.maximum(chances[rows], RARE_CHANCE) if self.logger.z is None else None
-        chance = log.taken(policy)[rows]
+        claims = np.array([simulation.returns.mean() for simulation in simulations])
+        steps = np.mean([simulation.occupancy.sum(1).mean() for simulation in simulations])
+        # A policy has exploited the errors of the model that it was learned in.
+        impartial = np.delete(claims, folds) if len(folds) < len(claims) else claims
         return Nuisances(
-            value, value, residual, weight, chance, blind, np.mean(unsupported, 0), model_variance
+            value,
+            value,
+            residual,
+            weight,
+            policy[np.arange(len(policy)), log.action[rows]],
+            np.maximum(propensity, RARE_CHANCE) if self.logger.z is None else None,
+            unsupported=np.mean([self._unsupported(simulations[fold]) for fold in folds], axis=0),
+            model_variance=claims.var(ddof=1) / len(claims) + (steps * mismatch) ** 2 * residual.var(),
+            simulated=float(impartial.mean()),
         )
 
     def logger_values(self) -> PerRow:
@@ -176,6 +161,21 @@ class HistoryEngine:
         histories = replace(self.histories, backdoor=None)
         return histories, histories.fit_model(self.folds != 0, self._rng(BLIND))
 
+    def _as_network(
+        self, evaluated: Evaluated, episodes: Episodes
+    ) -> tuple[RecurrentPolicy, PerAction, float]:
+        """Only a network can act in a simulation, so any other policy is imitated.
+
+        Also the policy's probabilities on these episodes, and the share of choices that differ.
+        """
+        if isinstance(evaluated.member, RecurrentMember):
+            return evaluated.member.network, evaluated.decide(episodes)[0], 0.0
+        log, (policy, _) = self.log, evaluated.decide(np.ones_like(episodes))
+        network = self._imitate(policy, fold=None)
+        copied, _ = RecurrentMember(network).along(Situations.of(log))
+        mismatch = np.average(np.abs(copied - policy).sum(1) / 2, weights=log.row_weights)
+        return network, policy[episodes[log.episode]], float(mismatch)
+
     def _imitate(self, policy: PerAction, fold: int | None) -> RecurrentPolicy:
         """From the other folds, or with no fold from nine groups in ten."""
         log = self.log
@@ -186,20 +186,21 @@ class HistoryEngine:
             network, greedy=np.bool_(is_choice and policy[log.acted].max(1).min() > 0.999)
         )
 
-    def _on_fold(self, fold: int, simulation: Simulation, value: Any) -> Float[np.ndarray, "3 n"]:
-        """Values, residuals and weights.
+    def _on_fold(self, fold: int, simulation: Simulation) -> Float[np.ndarray, "4 n"]:
+        """Values, residuals, weights and propensities.
 
         A residual sets what followed against what the model imagines, so that the errors of the
         linear `value` cancel in it.
         """
         log, reading = self.log.select(self.folds == fold), self.readings[fold]
+        value = regression(*simulation.values(self._discount))
         values = value(_states(log, reading))
         imagined = reading.reward + self._discount * reading.survival * value(reading.next_s)
         residual = log.acted * (log.reward + self._discount * log.following(values) - imagined)
         weight = balancing_weights(log, reading.h, simulation)
         # The simulated return is the model's estimate; `value` only spreads it over the starts.
-        starts = np.average(values[log.starts], weights=log.weights)
-        return np.stack([values + simulation.returns.mean() - starts, residual, weight])
+        level = simulation.returns.mean() - value(simulation.s[:, 0]).mean()
+        return np.stack([values + level, residual, weight, reading.chance])
 
     def _unsupported(self, simulation: Simulation) -> Float[np.ndarray, "A"]:
         """Steps with an action that the logger all but never took there, or beyond the last."""
@@ -215,9 +216,6 @@ class HistoryEngine:
 
     def _rng(self, stream: int, fold: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.experiment.seed, stream, fold])
-
-
-SPREAD = 1.0
 
 
 def _states(log: Log, reading: Reading) -> Float[np.ndarray, "n S"]:

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from dyna_cpm.ope.arrays import PerAction
 
 Encoded = Float[np.ndarray, "N D"]
-BLOCK = 2**18
+BLOCK = 2**16
 """Rows times trees, or times units, that are computed at once."""
 
 
@@ -47,20 +47,18 @@ class Forest(NamedTuple):
     values: Float[np.ndarray, "nodes A"]
 
     def __call__(self, encoded: Encoded) -> PerAction:
-        width = len(self.roots) * self.values.shape[1]
-        return _in_blocks(lambda block: self.values[self.leaves(block)].sum(1), encoded, width)
+        return _in_blocks(self._block, encoded, len(self.roots) * self.values.shape[1])
 
-    def leaves(self, encoded: Encoded) -> Int[np.ndarray, "N trees"]:
-        trees = len(self.roots)
-        node = np.tile(self.roots, len(encoded))
-        moving = np.flatnonzero(self.children[node, 0] > node)
-        while len(moving):
-            at = node[moving]
-            right = encoded[moving // trees, self.feature[at]] > self.threshold[at]
-            node[moving] = following = self.children[at, right.astype(np.int8)]
+    def _block(self, encoded: Encoded) -> PerAction:
+        node = np.tile(self.roots.astype(np.intp), (len(encoded), 1))
+        row = encoded.shape[1] * np.arange(len(encoded))[:, None]
+        is_moving = self.children.max() > 0
+        while is_moving:
+            entry = encoded.take(row + self.feature.take(node), mode="clip")
+            child = self.children.take(2 * node + (entry > self.threshold.take(node)))
             # Only steps forward are taken, so that a damaged file cannot make this loop.
-            moving = moving[(following > at) & (self.children[following, 0] > following)]
-        return node.reshape(-1, trees)
+            is_moving, node = np.any(child > node), np.maximum(child, node)
+        return self.values.take(node, axis=0).sum(1)
 
 
 class Sum(NamedTuple):
@@ -104,5 +102,5 @@ def constant(values: Float[np.ndarray, "A"]) -> Forest:
 
 
 def _in_blocks(function: Callable[[Encoded], PerAction], encoded: Encoded, width: int) -> PerAction:
-    blocks = np.array_split(encoded, 1 + len(encoded) * width // BLOCK)
+    blocks = np.array_split(np.ascontiguousarray(encoded), 1 + len(encoded) * width // BLOCK)
     return np.concatenate([function(block) for block in blocks])

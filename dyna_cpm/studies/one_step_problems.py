@@ -13,7 +13,7 @@ from dyna_cpm.sampling import choose
 from dyna_cpm.studies.log_trials import Columns, Player, Problem
 from dyna_cpm.studies.simulated_logs import as_log
 
-FRESH_ROWS = 20_000
+FRESH_ROWS = 100_000
 """On which a policy's true value is computed."""
 
 PerAction = Float[np.ndarray, "N A"]

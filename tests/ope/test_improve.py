@@ -1,32 +1,24 @@
 import json
+import shutil
 from pathlib import Path
 
 import dm_env
-import jax
 import numpy as np
 import polars as pl
 import pytest
+from log_support import DEFAULTS, holds, improved
 from support import CASES
 
 import dyna_cpm
 from dyna_cpm import UserError
 from dyna_cpm.envs.layered import layered_mdp
 from dyna_cpm.logs.reader import read_log
-from dyna_cpm.ope.evidence import Evidence
-from dyna_cpm.ope.improvement import improve_on, resolve
-from dyna_cpm.ope.learning import draw_folds, logged_source
-from dyna_cpm.settings import LogExperiment
-from dyna_cpm.studies.log_trials import Problem, attempt
-from dyna_cpm.studies.simulated_logs import KINDS, as_log, partly_right, simulated_columns
-from dyna_cpm.training.experiment import Request
+from dyna_cpm.ope.logger import Logger
+from dyna_cpm.studies.log_trials import attempt
+from dyna_cpm.studies.simulated_logs import KINDS, as_log, partly_right
+from dyna_cpm.studies.worlds import World
 
 UNSEEN = CASES / "unseen-bear.csv"
-DEFAULTS = Request.read(None, LogExperiment)
-
-
-def improved(log, **settings):
-    evidence, request = Evidence.of(log), Request.read({"log": settings}, LogExperiment)
-    return improve_on(evidence, resolve(request, evidence, {"env": "", "discount": 1.0}))
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +71,7 @@ def test_the_bear_log_says_stay_home_whatever_it_records(dropped, backdoor):
         "log.csv"
     )
     log = read_log("log.csv")
-    assert Evidence.of(log).backdoor == backdoor
+    assert Logger(log).backdoor == backdoor
     assert improved(log).valuation.headline.estimate.mean == pytest.approx(0.6, abs=1e-3)
 
 
@@ -94,29 +86,77 @@ def test_a_hidden_cause_does_not_lure_the_policy_with_what_only_the_logger_could
 def test_a_layered_log(kind):
     mdp = layered_mdp(KINDS.index(kind))
     behavior = partly_right(mdp, 1.0, 0.5, 0.2, seed=0)
-    log = as_log(simulated_columns(mdp, behavior, 5000, kind, seed=0))
-    result = attempt(Problem.tabular(log, mdp, behavior, 1.0), DEFAULTS, seed=0)
+    result = attempt(World(mdp, 1.0).problem(behavior, 5000, kind, seed=0), DEFAULTS, seed=0)
     assert result.gap_closed > 0.9
-    assert abs(result.error) < 0.05
+    assert abs(result.learned.error) < 0.05
 
 
 def test_pure_noise_is_not_mistaken_for_a_better_action():
     estimates = []
     for rng in map(np.random.default_rng, range(12)):
         log = as_log({"action": np.arange(200) % 20, "reward": rng.normal(size=200)})
-        estimates.append(improved(log, updates=150).valuation.headline.estimate)
+        estimates.append(improved(log).valuation.headline.estimate)
     assert sum(e.low < 0 < e.high for e in estimates) >= 11
     # The best-looking of 20 actions averages 0.59.
     assert np.mean([e.mean for e in estimates]) < 0.25
 
 
-def test_no_agent_is_shown_its_own_fold():
-    log = as_log({"action": np.arange(30) % 2, "reward": np.arange(30.0)})
-    evidence, folds = Evidence.of(log), draw_folds(30, 3, seed=0)
-    source = logged_source(evidence, folds, resolve(DEFAULTS, evidence, {"env": ""}))
-    for index in range(3):
-        windows = source.draw(index, None, 0, 0.0, jax.random.key(0))[1]
-        assert set(np.ravel(windows.reward).tolist()) == set(np.flatnonzero(folds != index))
+def test_no_member_is_shown_its_own_fold():
+    rng = np.random.default_rng(0)
+    columns = {"obs_x": rng.normal(size=400), "action": np.arange(400) % 2}
+    reward = columns["obs_x"] * columns["action"] + rng.normal(size=400)
+    before = improved(as_log(columns | {"reward": reward}))
+    changed = np.where(before.engine.folds == 0, rng.normal(size=400), reward)
+    after = improved(as_log(columns | {"reward": changed}))
+    encoded = before.engine.logger.log.encoded
+    q = [[member.q(encoded) for member in x.ensemble.members] for x in (before, after)]
+    assert [np.array_equal(*pair) for pair in zip(*q, strict=True)] == [True] + [False] * 4
+
+
+def test_a_policy_that_assists_keeps_what_only_the_logger_could_see(unseen_bear):
+    assert "--assist" in " ".join(unseen_bear.notes)
+    # Home pays 0.4. In the forest the proposal shows the bear, and following it is worth 0.5.
+    Path("log.csv").write_text(UNSEEN.read_text().replace(",0.6,", ",0.4,"))
+    result = dyna_cpm.improve("log.csv", assist=True, discount=1)
+    assert holds(result.predicted_value, 0.5)
+    assert dyna_cpm.evaluate(result.folder, log="log.csv").improvement == result.improvement
+    policy = dyna_cpm.load_policy(result.folder)
+    for proposal in (0, 1):
+        assert policy.act(dm_env.restart({"obs_state": "s0", "intended_action": proposal})) == 0
+    with pytest.raises(UserError, match="lacks 'intended_action'"):
+        policy.act(dm_env.restart({"obs_state": "s0"}))
+    with pytest.raises(UserError, match="needs an incumbent"):
+        dyna_cpm.evaluate(result.folder, env="avoid-fuzzy-bear")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"preset": "h1"}, "--preset can only be default or one-step"),
+        ({"assist": True, "backdoor": "none"}, "--backdoor can only be intended-action"),
+        ({"config": {"loss": {"value": 2.0}}}, "loss has no meaning for a log"),
+        ({"reward_model": "sklearn.linear_model:Ridge"}, "for episodes of one step"),
+        ({"reward_model": object()}, "needs the methods fit and predict"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(flags, message):
+    with pytest.raises(UserError, match=message):
+        dyna_cpm.improve(UNSEEN, **flags)
+    assert not Path("runs").exists()
+
+
+def test_a_non_causal_learner_is_lured_and_valued_truly():
+    result = dyna_cpm.improve(UNSEEN, backdoor="none", discount=1)
+    assert result.backdoor == "none"
+    assert result.verdict != "improved"
+    assert result.predicted_value.high < 0.6
+
+
+def test_a_damaged_policy_is_named(unseen_bear):
+    shutil.copytree(unseen_bear.folder, "run")
+    Path("run/policy.safetensors").write_bytes(b"half")
+    with pytest.raises(UserError, match=r"policy\.safetensors is damaged"):
+        dyna_cpm.load_policy("run")
 
 
 def test_features_masks_and_text_from_the_file():

@@ -1,14 +1,20 @@
 """Runs that earlier releases stored, with what those releases' policies answered."""
 
+import json
 import shutil
 from pathlib import Path
 
 import dm_env
 import numpy as np
 import pytest
+from support import CASES
 from users_envs import Doors
 
 import dyna_cpm
+from dyna_cpm.logs.reader import read_log
+from dyna_cpm.ope.candidates import from_ensemble
+from dyna_cpm.ope.policy_file import load_ensemble
+from dyna_cpm.training.run_folder import RunFolder
 
 STORED = Path(__file__).parents[1] / "stored"
 GRID = np.arange(400).reshape(10, 10, 4) % 7 == 0
@@ -22,6 +28,7 @@ GRID = np.arange(400).reshape(10, 10, 4) % 7 == 0
         ("v1/log", {"obs_state": "s0"}, [0, 1], 0.5997),
         ("v2/grid", GRID, [0.333398, 0.332223, 0.334379], 0.001187),
         ("v2/masked", Doors(0).reset().observation, [0.505847, 0.494153, 0], 0.009533),
+        ("v3/table", 0, [0.483689, 0.516311], 0.022637),
     ],
 )
 def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, value):
@@ -32,10 +39,31 @@ def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, valu
 
 
 @pytest.mark.parametrize(
-    ("run", "steps"), [("v1/table", 4080), ("v1/grid", 4080), ("v2/grid", 480)]
+    ("run", "steps"), [("v1/table", 4080), ("v1/grid", 4080), ("v2/grid", 480), ("v3/table", 4000)]
 )
 def test_a_stored_run_resumes(run, steps):
     shutil.copytree(STORED / run, run)
     assert dyna_cpm.train(resume=True, steps=steps, out=run).env_steps == steps
     stored = (STORED / run / "metrics.jsonl").read_text()
     assert Path(run, "metrics.jsonl").read_text().startswith(stored)
+
+
+@pytest.mark.parametrize("run", ["features", "levels"])
+def test_a_policy_over_cells_decides_as_it_did(run):
+    policy = dyna_cpm.load_policy(STORED / "v3" / run)
+    for answer in json.loads((STORED / "v3" / "answers.json").read_text())[run]:
+        decision, _ = policy.step(None, dm_env.restart(answer["observation"]))
+        assert [*decision.probabilities, decision.value] == pytest.approx(
+            [*answer["probabilities"], answer["value"]], abs=1e-5
+        )
+
+
+def test_a_policy_over_cells_is_played_and_knows_its_own_log():
+    played = dyna_cpm.evaluate(STORED / "v1" / "log", env="avoid-fuzzy-bear")
+    assert played.real_value.mean == pytest.approx(0.6)
+    valued = dyna_cpm.evaluate(STORED / "v1" / "log", log=CASES / "unseen-bear.csv")
+    assert valued.predicted_value.mean == pytest.approx(0.6, abs=1e-3)
+    ensemble = load_ensemble(RunFolder.open(STORED / "v3" / "features"))
+    shares = from_ensemble(ensemble, read_log(STORED / "v3" / "features.csv")).shares
+    assert shares.argmax(0).tolist() == ensemble.fingerprints.folds.tolist()
+    assert set(shares.ravel()) == {0, 1}

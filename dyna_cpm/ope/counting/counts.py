@@ -82,8 +82,8 @@ class Counts:
         """What the logger does in each state; in one where it never acted, what it does overall."""
         log, counts = self.log, self.by_pair(self.log.row_weights)
         table = counts
-        if log.probabilities is not None:
-            table = self.state_means(log.probabilities, log.row_weights)
+        if (chances := self.logger.chances) is not None:
+            table = self.state_means(chances, log.row_weights)
         table = np.where(table.any(1, keepdims=True), table, counts.sum(0))
         return table / table.sum(1, keepdims=True)
 
