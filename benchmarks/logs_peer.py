@@ -1,6 +1,6 @@
 """d3rlpy's discrete CQL, then its FQE, on one log. Runs in the peers' own environment.
 
-Usage: logs_peer.py LOG.npz. Prints FQE's start value, then answers each line of standard input,
+Usage: logs_peer.py LOG.npz. Prints FQE's start values, then answers each line of standard input,
 a JSON list of observations, with the policy's actions.
 """
 
@@ -14,6 +14,12 @@ import numpy as np
 STEPS = 10_000
 # d3rlpy's defaults are for millions of Atari steps; with them, values would barely move here.
 SETTINGS = {"learning_rate": 1e-3, "batch_size": 64, "target_update_interval": 20}
+GRID = [
+    {"learning_rate": 3e-4},
+    {"target_update_interval": 100},
+    {"learning_rate": 3e-4, "target_update_interval": 100, "batch_size": 256},
+]
+"""Changes to try for FQE. They are not timed."""
 
 
 def main(path: str) -> None:
@@ -22,12 +28,7 @@ def main(path: str) -> None:
 
         log = np.load(path)
         d3rlpy.seed(int(log["seed"]))
-        states, began = int(log["states"]), time.perf_counter()
-
-        def features(observations: np.ndarray) -> np.ndarray:
-            return (np.eye(states)[observations] if states else observations).astype(np.float32)
-
-        observations = features(log["observations"])
+        observations, began = log["observations"], time.perf_counter()
         dataset = d3rlpy.dataset.MDPDataset(
             observations,
             log["actions"],
@@ -40,20 +41,23 @@ def main(path: str) -> None:
         settings = SETTINGS | {
             "gamma": float(log["discount"]),
             "encoder_factory": d3rlpy.models.VectorEncoderFactory([128, 128]),
-            "observation_scaler": None
-            if states
-            else d3rlpy.preprocessing.StandardObservationScaler(),
         }
         quietly = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
         policy = d3rlpy.algos.DiscreteCQLConfig(**settings).create()
         policy.fit(dataset, STEPS, STEPS, **quietly)
-        critic = d3rlpy.ope.DiscreteFQE(policy, d3rlpy.ope.FQEConfig(**settings))
-        critic.fit(dataset, STEPS, STEPS, **quietly)
-        starts = observations[log["starts"]]
-        value = critic.predict_value(starts, policy.predict(starts)).mean()
-    print(json.dumps({"value": float(value), "seconds": time.perf_counter() - began}), flush=True)
+
+        def value(changes: dict) -> float:
+            critic = d3rlpy.ope.DiscreteFQE(policy, d3rlpy.ope.FQEConfig(**settings | changes))
+            critic.fit(dataset, STEPS, STEPS, **quietly)
+            starts = observations[log["starts"]]
+            return float(critic.predict_value(starts, policy.predict(starts)).mean())
+
+        values, seconds = {"plain": value({})}, time.perf_counter() - began
+        values |= {json.dumps(changes): value(changes) for changes in GRID if log["tuned"]}
+    print(json.dumps({"values": values, "seconds": seconds}), flush=True)
     for line in sys.stdin:
-        print(json.dumps(policy.predict(features(np.array(json.loads(line)))).tolist()), flush=True)
+        actions = policy.predict(np.array(json.loads(line), np.float32))
+        print(json.dumps(actions.tolist()), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,17 +10,28 @@ import joblib
 
 from dyna_cpm.storage import RUNS, write_json
 
-SECTIONS = ("timings", "search", "host", "logs", "races", "races_of_16", "bsuite_scores")
+SECTIONS = (
+    "timings",
+    "search",
+    "host",
+    "logs",
+    "one_step",
+    "races",
+    "races_of_16",
+    "bsuite_scores",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--torch-peers", required=True, help="A Python with d3rlpy and sb3.")
+    parser.add_argument(
+        "--torch-peers", required=True, help="A Python with d3rlpy, EconML and sb3."
+    )
     parser.add_argument(
         "--jax-peers", required=True, help="A Python with rejax, mctx and this project."
     )
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--cases", nargs="+", help="Only the cases whose names hold one of these.")
-    parser.add_argument("--seeds", type=int, help="For logs and bsuite_scores.")
+    parser.add_argument("--seeds", type=int, help="For logs, one_step and bsuite_scores.")
     options = parser.parse_args()
     options.wanted = lambda name: not options.cases or any(x in name for x in options.cases)
 

@@ -60,6 +60,7 @@ class Columns:
     trend: Float[Array, "3 C"]
     """Slope, intercept and residual spread of each number's regression on its last value."""
     limits: Float[Array, "2 C"]
+    """The logged range of each number, and a margin for the noise of one step."""
     bin_rewards: Float[Array, "2 R"]
     """The mean reward in each bin, where the episode goes on and where it ends."""
     reward_unit: Float[Array, ""]
@@ -80,6 +81,11 @@ class Columns:
         actions, columns = np.transpose(self.shape.masks)
         allowed = allowed.at[..., actions].set(row.codes[..., columns] > 0)
         return allowed | ~allowed.any(-1, keepdims=True)
+
+    def has_strayed(self, row: Row) -> Bool[Array, "..."]:
+        """Whether a simulation has left all that the log shows."""
+        is_outside = (row.numbers <= self.limits[0]) | (row.numbers >= self.limits[1])
+        return is_outside[..., np.array(self.shape.moving, int)].any(-1)
 
     def clock(self, row: Row) -> Float[Array, "... 3"]:
         """It stops where the log does, so that a longer simulation meets no new input."""
@@ -133,12 +139,13 @@ def tabulate(
         reward_bins=bin_rewards.shape[1],
         bins_are_exact=len(np.unique(log.reward[log.acted])) <= MAX_LEVELS,
     )
+    trend = _trend(numbers[steps], numbers[steps + 1])
     last_time = log.time[log.acted].max()
     at_last = log.time == last_time
     arrays = (
         np.concatenate([[], *levels]).astype(np.float32),
-        _trend(numbers[steps], numbers[steps + 1]),
-        np.stack([numbers.min(0), numbers.max(0)]),
+        trend,
+        np.stack([numbers.min(0) - 4 * trend[2], numbers.max(0) + 4 * trend[2]]),
         bin_rewards,
         np.float32(log.reward[log.acted].std() or 1.0),
         np.int32(last_time),

@@ -80,7 +80,7 @@ class Histories:
         self, probabilities: Float[np.ndarray, "N A"], training: Episodes, rng: np.random.Generator
     ) -> RecurrentPolicy:
         """A policy that acts with these probabilities, as far as what it is shown explains them."""
-        log, policy = self.log, self._blank_policy(greedy=False)
+        log, policy = self.log, self._blank_policy(memory=True)
 
         def examples(index: np.ndarray, counted: np.ndarray | bool = True) -> Example:
             previous = log.action[index - 1]
@@ -98,15 +98,16 @@ class Histories:
         model: HistoryModel,
         training: Episodes,
         reward_noise: float,
+        memory: bool,
         rng: np.random.Generator,
     ) -> RecurrentPolicy:
         """By policy gradient inside `model`."""
-        policy, settings = self._blank_policy(greedy=False), self.experiment.log
+        policy, settings = self._blank_policy(memory), self.experiment.log
         decisions = np.sum(self.log.acted & training[self.log.episode])
         caution = CAUTION * settings.evidence / np.sqrt(decisions)
-        objective = imagination.Objective(
-            float(self.experiment.discount), float(caution), float(reward_noise), POLICY_RATE
-        )
+        poor = np.quantile(self.returns[self.log.acted], 0.05)
+        terms = self.experiment.discount, caution, reward_noise, poor, POLICY_RATE
+        objective = imagination.Objective(*map(float, terms))
         starts = jax.device_put(self.starts(training, rng))
         first = self.starts(training, rng, LEARNING_LANES)
         state = imagination.start_learning(model, policy, first, _key(rng))
@@ -114,14 +115,15 @@ class Histories:
         for progress in np.linspace(0, 1, chunks * CHUNK, dtype=np.float32).reshape(chunks, CHUNK):
             state = imagination.learn(model, policy, starts, objective, state, progress, _key(rng))
             jax.block_until_ready(state)
-        return replace(self._blank_policy(greedy=True), params=state[0].params[0])
+        return replace(policy, greedy=np.bool_(True), params=state[0].params[0])
 
-    def _blank_policy(self, greedy: bool) -> RecurrentPolicy:
+    def _blank_policy(self, memory: bool) -> RecurrentPolicy:
         log, returns = self.log, self.returns[self.log.acted]
         shape, counts = log.encoded.shape[1:], tuple(log.schema.category_counts)
         units = np.array([returns.mean(), returns.std() or abs(returns.mean()) or 1], np.float32)
         spec = EnvSpec(log.num_actions, 1, shape, categories=counts)
-        return RecurrentPolicy(spec, self.experiment.network, *jax.device_put((units, greedy)))
+        settings = self.experiment.network.model_copy(update={"memory": memory})
+        return RecurrentPolicy(spec, settings, *jax.device_put((units, np.bool_(False))))
 
     def _fit(
         self,

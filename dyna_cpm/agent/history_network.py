@@ -25,6 +25,8 @@ COMPONENTS = 32
 """Of the mixture over a next row that has numbers. Within one, the columns are independent."""
 CODE_COMPONENTS = 4
 LEAST_SPREAD = 0.02
+SHIFT_RATE = 0.25
+"""Slows what moves every component alike, which would otherwise fit the noise of many numbers."""
 
 
 class Outlook(NamedTuple):
@@ -97,6 +99,7 @@ class HistoryNetwork(hk.Module):
         # Stored flat, and so not decayed as the matrices are.
         initializer = hk.initializers.RandomNormal(0.15)
         own = 3 * hk.get_parameter("components", [components * size], init=initializer)
+        shared *= np.where(np.arange(size) < codes, 1.0, SHIFT_RATE)
         each = shared[..., None, :] + own.reshape(components, size)
         logits, shift, scale = jnp.split(each, [codes, codes + len(moving)], axis=-1)
         slope, intercept, spread = self._columns.trend[:, moving]

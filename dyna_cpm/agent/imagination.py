@@ -21,9 +21,9 @@ from dyna_cpm.runtime import compiled
 from dyna_cpm.sampling import choose
 
 WINDOW = 16
-EXPLORATION = 0.1
+EXPLORATION = 0.2
 """The share of simulated actions that are uniform, so that the critic learns of them all."""
-TRACE_DECAY = 0.9
+TRACE_DECAY = 0.85
 ENTROPY_START, ENTROPY_END = 0.5, 0.02
 
 
@@ -50,6 +50,8 @@ class Imagined(NamedTuple):
     reward: Float[Array, "B T"]
     survival: Float[Array, "B T"]
     goes_on: Bool[Array, "B T"]
+    strays: Bool[Array, "B T"]
+    """The next row lies outside the log's range."""
 
 
 class Restarts(NamedTuple):
@@ -83,12 +85,15 @@ def simulate(
         s, model_memory = model.perceive(lanes.model_memory, row)
         reward, survival, _ = model.outlook(h := model.act(s, action))
         following, goes_on = model.sample_next(h, row, action, row_key), survival >= 0
+        strays = columns.has_strayed(following)
         if restarts is not None:
             goes_on = draws[1] < restarts.discount * survival
             drawn = (draws[2] * len(restarts.starts.time)).astype(jnp.int32)
             fresh = jax.tree.map(lambda x: x[drawn], restarts.starts)
-            following = jax.tree.map(partial(jax.vmap(jnp.where), goes_on), following, fresh)
-        imagined = Imagined(seen, s, model.log_logger(s, row), action, h, reward, survival, goes_on)
+            either = partial(jax.vmap(jnp.where), goes_on & ~strays)
+            following = jax.tree.map(either, following, fresh)
+        log_logger = model.log_logger(s, row)
+        imagined = Imagined(seen, s, log_logger, action, h, reward, survival, goes_on, strays)
         return Lanes(following, model_memory, policy_memory), imagined
 
     lanes, imagined = jax.lax.scan(step, lanes, jax.random.split(key, WINDOW))
@@ -101,6 +106,8 @@ class Objective(NamedTuple):
     """An action costs this many spreads of a step's outcome, over the root of its logged chance."""
     reward_noise: float
     """The spread of real rewards around the model's."""
+    straying_value: float
+    """Of a row outside the log's range, of which the model knows nothing."""
     rate: float
 
 
@@ -173,10 +180,11 @@ def _loss(
     trace = TRACE_DECAY * jnp.minimum(ratio, 1.0) * imagined.goes_on
 
     def back_up(following: Array, now: tuple) -> tuple[Array, Array]:
-        value, trace, expected = now
+        value, trace, expected, strays = now
+        following = jnp.where(strays, objective.straying_value, following)
         return value + trace * (following - expected), following
 
-    steps = (x[:, :-1].T for x in (value, trace, expected))
+    steps = (x[:, :-1].T for x in (value, trace, expected, imagined.strays))
     targets = jax.lax.scan(back_up, value[:, -1], tuple(steps), reverse=True)[1].T
     counted = imagined.goes_on[:, :-1]
     critic_loss = jnp.mean(counted * ((predicted[:, :-1] - targets) / unit) ** 2 / 2)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.histories import Episodes, Histories
 from dyna_cpm.agent.history_model import HistoryModel, Transition
@@ -31,9 +31,10 @@ class Simulation(NamedTuple):
     occupancy: Float[np.ndarray, "B T"]
     reward: Float[np.ndarray, "B T"]
     survival: Float[np.ndarray, "B T"]
-    action: Float[np.ndarray, "B T"]
+    action: Int[np.ndarray, "B T"]
     chance: Float[np.ndarray, "B T"]
     """That the logger had of that action."""
+    strays: Bool[np.ndarray, "B T"]
     s: Float[np.ndarray, "B T S"]
     h: Float[np.ndarray, "B T H"]
 
@@ -78,7 +79,8 @@ def play(
 @compiled
 def _play(model: HistoryModel, policy: RecurrentPolicy, lanes: Lanes, key: PRNGKeyArray) -> tuple:
     lanes, x = simulate(model, policy, lanes, None, key)
-    return lanes, (x.reward, x.survival, x.action, jnp.exp(pick(x.log_logger, x.action)), x.s, x.h)
+    chance = jnp.exp(pick(x.log_logger, x.action))
+    return lanes, (x.reward, x.survival, x.action, chance, x.strays, x.s, x.h)
 
 
 class Reading(NamedTuple):

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import scipy
 
 from dyna_cpm.errors import UserError
 from dyna_cpm.logs.layout import Roles
 from dyna_cpm.logs.table import Mask, Table
 
 MAX_EPISODE_LENGTH = 1_000_000
+MIN_CUTS = 10
 
 
 class Ordered(NamedTuple):
@@ -73,20 +75,24 @@ def check_cuts(table: Table, column: str, first: Mask, acted: Mask) -> None:
     """A cut's last reward is not used. Refuses a log in which those look like final outcomes."""
     rewards = table.as_numbers(column).cast(pl.Float64).to_numpy()
     cuts = np.flatnonzero(~acted & ~first & np.isfinite(rewards))
-    if len(cuts) < 2 or not rewards[cuts].any():
-        return
     last, before = rewards[cuts], rewards[cuts - 1]
+    if not last.any():
+        return
+
+    def differs(gaps: np.ndarray) -> bool:
+        errors = scipy.special.stdtrit(max(len(gaps) - 1, 1), 1 - 1e-7) / np.sqrt(len(gaps))
+        least = max(errors * gaps.std(), 0.5 * np.abs(before).mean())
+        return len(gaps) >= MIN_CUTS and abs(gaps.mean()) > least
+
     # Where an episode is merely cut, its last two rewards are alike, in sign and in size.
-    for gaps in (last - before, np.abs(last) - np.abs(before)):
-        is_clear = abs(gaps.mean()) > 5 * gaps.std() / np.sqrt(len(gaps))
-        if is_clear and abs(gaps.mean()) > 0.5 * np.abs(before).mean():
-            problem = (
-                f"{len(cuts):,} episodes stop without being marked as ended, so their last rewards "
-                "would not count, and those are unlike the earlier ones. Set 'terminated' to true "
-                "on the last row of each episode that really ended; where one was only cut, "
-                "leave that row's reward empty."
-            )
-            table.fail(np.isin(np.arange(len(first)), cuts[last != 0]), column, problem)
+    if not rewards[acted].any() or differs(last - before) or differs(abs(last) - abs(before)):
+        problem = (
+            f"{len(cuts):,} episodes stop without being marked as ended, so their last rewards "
+            "would not count, and those are unlike the earlier ones. Set 'terminated' to true on "
+            "the last row of each episode that really ended; where one was only cut, leave that "
+            "row's reward empty."
+        )
+        table.fail(np.isin(np.arange(len(first)), cuts[last != 0]), column, problem)
 
 
 def _steps(table: Table, column: str) -> pl.Series:

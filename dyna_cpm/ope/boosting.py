@@ -76,7 +76,9 @@ def forest_of(model: Any, trees: int) -> Forest:
     children = np.column_stack([nodes["left"], nodes["right"]]) + np.repeat(roots, sizes)[:, None]
     children = np.where(nodes["is_leaf"][:, None], -1, children)
     rest = roots, nodes["feature_idx"], nodes["num_threshold"], children, nodes["value"][:, None]
-    return Forest._make(np.append(a, b.astype(a.dtype), 0) for a, b in zip(first, rest, strict=True))
+    return Forest._make(
+        np.append(a, b.astype(a.dtype), 0) for a, b in zip(first, rest, strict=True)
+    )
 
 
 def _binned(

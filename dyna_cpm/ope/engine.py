@@ -53,7 +53,7 @@ class Nuisances(NamedTuple):
     """The policy's discounted steps in an episode with each action, where the log lacks it."""
     model_variance: float = 0.0
     simulated: float | None = None
-    """The policy's value in models that it was not learned in, where there are such."""
+    """The policy's mean value in the models of all folds, where it is simulated."""
 
 
 class Engine(Protocol):

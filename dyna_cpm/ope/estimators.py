@@ -88,7 +88,7 @@ def value_of(
 
     def pooled(parts: list[PerEpisode], leverage: list[PerRow], variance: float) -> Scores:
         jumps = rare_jumps(log, on_rows(leverage), residual)
-        return Scores(log, _pooled(parts, shares, log), variance, jumps)
+        return Scores(log, _pooled(parts, shares, log), variance, jumps, _limits(log, discount))
 
     scores, starts = {}, [n.value[own.starts] for own, n in found]
     sound = "backdoor_weighted" if logger.backdoor == "intended-action" else "weighted"
@@ -144,6 +144,18 @@ def logger_value(engine: Engine, discount: float) -> Scores:
     return Scores(
         log, returns[log.starts] + stretch * (errors - np.average(errors, weights=log.weights))
     )
+
+
+def _limits(log: Log, discount: float) -> tuple[float, float]:
+    """The least and the greatest reward of the log, at every step. One step sets no limit, since
+    there a rare reward that the log lacks would matter."""
+    if log.is_one_step:
+        return -np.inf, np.inf
+    rewards, steps = log.reward[log.acted], np.inf if discount == 1 else 1 / (1 - discount)
+    low, high = float(rewards.min()), float(rewards.max())
+    if not (low or high):
+        return -np.inf, np.inf
+    return low * steps if low < 0 else 0.0, high * steps if high > 0 else 0.0
 
 
 def _unknown(unsupported: Float[np.ndarray, "A"], return_variance: float) -> float:

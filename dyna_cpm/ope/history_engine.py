@@ -25,6 +25,8 @@ from dyna_cpm.settings import LogExperiment
 
 RARE_CHANCE = 0.003
 """A simulated action that the logger took less often than this is not supported."""
+MEMORY_MARGIN = 0.02
+"""In spreads of the return."""
 FIT, LEARN, COPY, READ, PLAY, BLIND = range(6)
 """Streams of random numbers."""
 
@@ -90,8 +92,16 @@ class HistoryEngine:
         model, reading = self.models[fold], self.readings[fold]
         log = self.log.select(self.folds == fold)
         noise = np.sqrt(np.average((log.reward - reading.reward) ** 2, weights=log.row_weights))
-        rng = self._rng(LEARN, fold)
-        return RecurrentMember(self.histories.learn_policy(model, self.folds != fold, noise, rng))
+        training, rng = self.folds != fold, self._rng(LEARN, fold)
+        kinds = [False, True] if self.experiment.network.memory else [False]
+        policies = [self.histories.learn_policy(model, training, noise, x, rng) for x in kinds]
+
+        def merit(policy: RecurrentPolicy) -> float:
+            """Memory must earn its place: it is also one more way to exploit the model's errors."""
+            value = play(self.histories, model, policy, training, self._rng(PLAY)).returns.mean()
+            return value - policy.settings.memory * MEMORY_MARGIN * float(policy.units[1])
+
+        return RecurrentMember(max(policies, key=merit))
 
     def copy_logger(self, fold: int) -> RecurrentMember:
         log, chances = self.log, self.logger.chances
@@ -114,8 +124,6 @@ class HistoryEngine:
 
         claims = np.array([simulation.returns.mean() for simulation in simulations])
         steps = np.mean([simulation.occupancy.sum(1).mean() for simulation in simulations])
-        # A policy has exploited the errors of the model that it was learned in.
-        impartial = np.delete(claims, folds) if len(folds) < len(claims) else claims
         return Nuisances(
             value,
             value,
@@ -124,8 +132,9 @@ class HistoryEngine:
             policy[np.arange(len(policy)), log.action[rows]],
             np.maximum(propensity, RARE_CHANCE) if self.logger.z is None else None,
             unsupported=np.mean([self._unsupported(simulations[fold]) for fold in folds], axis=0),
-            model_variance=claims.var(ddof=1) / len(claims) + (steps * mismatch) ** 2 * residual.var(),
-            simulated=float(impartial.mean()),
+            model_variance=claims.var(ddof=1) / len(claims)
+            + (steps * mismatch) ** 2 * residual.var(),
+            simulated=float(claims.mean()),
         )
 
     def logger_values(self) -> PerRow:
@@ -203,11 +212,13 @@ class HistoryEngine:
         return np.stack([values + level, residual, weight, reading.chance])
 
     def _unsupported(self, simulation: Simulation) -> Float[np.ndarray, "A"]:
-        """Steps with an action that the logger all but never took there, or beyond the last."""
+        """Steps with an action that the logger all but never took there. Leaving the log's range,
+        or outlasting the simulation, counts as one such step."""
         actions, occupancy = self.log.num_actions, simulation.occupancy
         is_rare = simulation.chance < min(RARE_CHANCE, 0.03 / actions)
         rare = np.bincount(simulation.action.ravel(), (occupancy * is_rare).ravel(), actions)
-        return rare / len(occupancy) + occupancy[:, -1].mean() / np.sqrt(actions)
+        lost = np.maximum((occupancy * simulation.strays).max(1), occupancy[:, -1])
+        return rare / len(occupancy) + lost.mean() / np.sqrt(actions)
 
     def _predicts_errors(self, candidate: np.ndarray, episodes: Episodes, reading: Reading) -> bool:
         log = self.log.select(episodes)

@@ -10,6 +10,7 @@ from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import PerRow
 
 Features = Float[np.ndarray, "N F"]
+NEWTON_STEPS = 10
 RIDGE = 1e-3
 """Against features of about unit size, for each episode or unit of weight."""
 
@@ -30,23 +31,42 @@ def on_policy_values(log: Log, features: Features, discount: float) -> PerRow:
 
 
 def balancing_weights(log: Log, h: Features, simulation: Simulation) -> PerRow:
-    """The least weights under which each action's logged rows match its simulated ones in h.
+    """The least weights, none negative, under which each action's logged rows match its simulated ones in h.
 
-    They are the Riesz representer of the policy's value among functions linear in h.
+    They estimate the ratio of the policy's visits to the logger's.
     """
     weights, episodes = np.zeros(len(log)), len(simulation.occupancy)
     for action in range(log.num_actions):
         rows, simulated = log.acted & (log.action == action), simulation.action == action
         visits = simulation.occupancy[simulated] / episodes
         wanted = np.append(visits @ simulation.h[simulated], visits.sum())
-        x = _with_constant(h[rows])
-        weights[rows] = x @ _solve((x.T * log.row_weights[rows]) @ x / len(log.starts), wanted)
+        weights[rows] = _balance(
+            _with_constant(h[rows]), log.row_weights[rows] / len(log.starts), wanted
+        )
     return weights
+
+
+def _balance(x: Features, mass: PerRow, wanted: Float[np.ndarray, "F"]) -> PerRow:
+    """Newton's method on the dual, in which the weights are a rectified linear function."""
+    ridge = RIDGE * max(1.0, 3 * mass @ np.mean(x**2, axis=1))
+
+    def dual(solution: np.ndarray) -> float:
+        squares = mass @ np.maximum(x @ solution, 0) ** 2 + ridge * solution @ solution
+        return squares / 2 - wanted @ solution
+
+    solution = _solve((x.T * mass) @ x, wanted, ridge)
+    for _ in range(NEWTON_STEPS):
+        active = x @ solution > 0
+        step = _solve((x[active].T * mass[active]) @ x[active], wanted, ridge) - solution
+        solution = min((solution + size * step for size in (1.0, 0.5, 0.1, 0.0)), key=dual)
+    return np.maximum(x @ solution, 0)
 
 
 def _with_constant(features: Features) -> Features:
     return np.column_stack([features, np.ones(len(features))])
 
 
-def _solve(matrix: Float[np.ndarray, "F F"], vector: Float[np.ndarray, "F"]) -> np.ndarray:
-    return np.linalg.solve(matrix + RIDGE * np.eye(len(matrix)), vector)
+def _solve(
+    matrix: Float[np.ndarray, "F F"], vector: Float[np.ndarray, "F"], ridge: float = RIDGE
+) -> np.ndarray:
+    return np.linalg.solve(matrix + ridge * np.eye(len(matrix)), vector)

@@ -24,6 +24,8 @@ class Scores:
     """Of errors that the scores cannot reflect: the model's, and where the log shows nothing."""
     jumps: tuple[float, float] = (0.0, 0.0)
     """How far one more rare outcome would move the estimate, down and up."""
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    """Of the values that are possible at all."""
 
     @cached_property
     def mean(self) -> float:
@@ -64,12 +66,15 @@ class Scores:
             return half + float(np.hypot(quantile * self.standard_error, half))
 
         down, up = reach(max(self.jumps[0], -own)), reach(max(self.jumps[1], own))
-        return Estimate(self.mean, self.mean - down, self.mean + up)
+        return Estimate(
+            *np.clip([self.mean, self.mean - down, self.mean + up], *self.limits).tolist()
+        )
 
     def __sub__(self, other: "Scores") -> "Scores":
         jumps = max(self.jumps[0], other.jumps[1]), max(self.jumps[1], other.jumps[0])
         variance = self.model_variance + other.model_variance
-        return Scores(self.log, self.by_episode - other.by_episode, variance, jumps)
+        limits = self.limits[0] - other.estimate.high, self.limits[1] - other.estimate.low
+        return Scores(self.log, self.by_episode - other.by_episode, variance, jumps, limits)
 
     def widened(self, variance: float) -> "Scores":
         return replace(self, model_variance=self.model_variance + variance)

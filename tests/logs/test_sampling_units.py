@@ -11,7 +11,9 @@ REWARD = np.random.default_rng(0).normal(size=600)
 
 
 def read(layout=None, **columns):
-    pl.DataFrame({"obs_x": ROWS % 3, "action": ROWS % 2, "reward": REWARD} | columns).write_csv("log.csv")
+    pl.DataFrame({"obs_x": ROWS % 3, "action": ROWS % 2, "reward": REWARD} | columns).write_csv(
+        "log.csv"
+    )
     return read_log("log.csv", layout)
 
 

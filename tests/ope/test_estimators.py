@@ -137,7 +137,9 @@ def test_copies_of_a_group_add_no_certainty():
 
 
 def test_policies_that_share_episodes_do_not_add_up_to_enough_of_them():
-    log = as_log({"action": np.arange(40) % 2, "reward": np.arange(40.0), "propensity": np.full(40, 0.5)})
+    log = as_log(
+        {"action": np.arange(40) % 2, "reward": np.arange(40.0), "propensity": np.full(40, 0.5)}
+    )
     assert "weighted" not in value(log, np.eye(2)[np.ones(40, int)], copies=3).scores
 
 

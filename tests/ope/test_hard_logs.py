@@ -87,7 +87,9 @@ def test_an_action_that_a_rule_never_took_there_is_not_extrapolated():
     rng = np.random.default_rng(0)
     x = rng.normal(size=2000)
     # Action 1 pays 1 where the rule takes it, and would cost 3 elsewhere.
-    pl.DataFrame({"obs_x": x, "action": 1 * (x > 0), "reward": 1.0 * (x > 0) + rng.normal(size=2000)}).write_csv("log.csv")
+    pl.DataFrame(
+        {"obs_x": x, "action": 1 * (x > 0), "reward": 1.0 * (x > 0) + rng.normal(size=2000)}
+    ).write_csv("log.csv")
     assert dyna_cpm.evaluate(lambda _: 1, log="log.csv").verdict == "not shown"
 
 

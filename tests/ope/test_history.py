@@ -27,7 +27,9 @@ def test_the_past_is_found_to_matter_only_where_it_does():
     for seed in range(6):
         mdp = layered_mdp(seed, steps=4)
         behavior = partly_right(mdp, 1.0, 0.5, 0.3, seed)
-        assert not needs_memory(as_log(simulated_columns(mdp, behavior, 1000, KINDS[seed % 3], seed)))
+        assert not needs_memory(
+            as_log(simulated_columns(mdp, behavior, 1000, KINDS[seed % 3], seed))
+        )
     assert not needs_memory(hidden_problems.mixed_lengths(0).log)
     assert needs_memory(hidden_problems.first_visit(0, episodes=300).log)
     assert needs_memory(hidden_problems.hidden_coin(0).log)
@@ -42,7 +44,9 @@ def visits(path):
     action = np.where((rng.random(6000) < 0.4) & (page != 2), rng.integers(2, size=6000), intended)
     columns = {
         "episode": rows // 4,
-        "obs_page": np.where(page, np.char.add("page", page.astype(str)), np.array(["x", "y"])[cue]),
+        "obs_page": np.where(
+            page, np.char.add("page", page.astype(str)), np.array(["x", "y"])[cue]
+        ),
         "available_right": page != 2,
         "intended_action": np.array(["left", "right"])[intended],
         "action": np.array(["left", "right"])[action],

@@ -10,7 +10,11 @@ from dyna_cpm.studies.simulated_logs import as_log
 def draw(seed, rows, repeating):
     rng = np.random.default_rng(seed)
     x = rng.choice(["a", "b", "c"], rows) if repeating else rng.normal(size=rows)
-    return {"obs_x": x, "action": rng.integers(2, size=rows), "reward": 1 * (rng.random(rows) < 0.02)}
+    return {
+        "obs_x": x,
+        "action": rng.integers(2, size=rows),
+        "reward": 1 * (rng.random(rows) < 0.02),
+    }
 
 
 def recognised(training, other):
@@ -28,7 +32,9 @@ def test_a_new_log_with_sparse_rewards_is_new(seed, repeating):
 def test_each_shared_episode_is_found_wherever_it_stands(kept):
     training, new = draw(0, 2000, False), draw(1, 500, False)
     later = {name: np.append(new[name], values[-kept:]) for name, values in training.items()}
-    assert recognised(training, later).tolist() == [-1] * 500 + [x % 3 for x in range(2000 - kept, 2000)]
+    assert recognised(training, later).tolist() == [-1] * 500 + [
+        x % 3 for x in range(2000 - kept, 2000)
+    ]
 
 
 def test_episodes_that_repeat_are_found_by_their_labels():
@@ -42,4 +48,7 @@ def test_a_shuffled_copy_gives_each_member_its_own_episodes():
     training, order = draw(0, 2000, True), np.random.default_rng(0).permutation(2000)
     found = recognised(training, {name: values[order] for name, values in training.items()})
     rewarded = training["reward"] > 0
-    assert np.bincount(found[rewarded[order]]).tolist() == np.bincount(np.flatnonzero(rewarded) % 3).tolist()
+    assert (
+        np.bincount(found[rewarded[order]]).tolist()
+        == np.bincount(np.flatnonzero(rewarded) % 3).tolist()
+    )

@@ -16,7 +16,9 @@ def tried(family, seed=0):
 
 def test_the_tables_have_the_published_values():
     world = sepsis_world(hidden=True)
-    assert start_value(world.mdp, optimal_values(world.mdp, 0.95)) == pytest.approx(0.33335, abs=1e-5)
+    assert start_value(world.mdp, optimal_values(world.mdp, 0.95)) == pytest.approx(
+        0.33335, abs=1e-5
+    )
     uniform = Player.of(lambda columns: np.full((len(columns["obs_heart"]), 8), 1 / 8))
     assert world.real_value(uniform) == pytest.approx(-0.60995, abs=1e-5)
     assert world.real_value(uniform._replace(has_memory=True)) == pytest.approx(-0.61, abs=0.01)
