@@ -88,10 +88,10 @@ class Columns:
         return is_outside[..., np.array(self.shape.moving, int)].any(-1)
 
     def clock(self, row: Row) -> Float[Array, "... 3"]:
-        """It stops where the log does, so that a longer simulation meets no new input."""
-        time = jnp.minimum(row.time, self.last_time)
-        is_last = self.has_horizon & (time == self.last_time)
-        return jnp.stack([time / (self.last_time + 1), jnp.exp(-time / 2), 3.0 * is_last], axis=-1)
+        """How new the episode is and, where all have one limit, how near that is."""
+        elapsed = self.has_horizon * jnp.minimum(row.time / (self.last_time + 1), 1.0)
+        is_last = self.has_horizon & (row.time >= self.last_time)
+        return jnp.stack([jnp.exp(-row.time / 2), elapsed, 3.0 * is_last], axis=-1)
 
 
 def tabulate(

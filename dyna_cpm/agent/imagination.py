@@ -67,8 +67,12 @@ def simulate(
     lanes: Lanes,
     restarts: Restarts | None,
     key: PRNGKeyArray,
+    handover: Int[Array, "B"] | int = 0,
 ) -> tuple[Lanes, Imagined]:
-    """Without `restarts` no episode ends, and the caller weighs each step by `survival`."""
+    """Without `restarts` no episode ends, and the caller weighs each step by `survival`.
+
+    The logger acts until the time `handover`.
+    """
     columns = model.columns
 
     def step(lanes: Lanes, key: PRNGKeyArray) -> tuple[Lanes, Imagined]:
@@ -79,10 +83,11 @@ def simulate(
         )
         once = jax.tree.map(lambda x: x[:, None], seen)
         logits, _, policy_memory = policy.unroll(lanes.policy_memory, once)
-        chances = policy.probabilities(logits[:, 0])
+        s, model_memory = model.perceive(lanes.model_memory, row)
+        log_logger, chances = model.log_logger(s, row), policy.probabilities(logits[:, 0])
+        chances = jnp.where((row.time < handover)[:, None], jnp.exp(log_logger), chances)
         action = choose(chances if restarts is None else _exploring(chances, seen), draws[0])
         action = action.astype(jnp.int32)
-        s, model_memory = model.perceive(lanes.model_memory, row)
         reward, survival, _ = model.outlook(h := model.act(s, action))
         following, goes_on = model.sample_next(h, row, action, row_key), survival >= 0
         strays = columns.has_strayed(following)
@@ -92,7 +97,6 @@ def simulate(
             fresh = jax.tree.map(lambda x: x[drawn], restarts.starts)
             either = partial(jax.vmap(jnp.where), goes_on & ~strays)
             following = jax.tree.map(either, following, fresh)
-        log_logger = model.log_logger(s, row)
         imagined = Imagined(seen, s, log_logger, action, h, reward, survival, goes_on, strays)
         return Lanes(following, model_memory, policy_memory), imagined
 

@@ -23,6 +23,8 @@ MAX_STEPS = 1024
 NEGLIGIBLE = 2e-3
 """The discounted chance of going on at which a simulation stops."""
 SAMPLES = 4
+RECOVERY = 0.7
+"""By this much a state counts less for each step since the logger handed over."""
 
 
 class Simulation(NamedTuple):
@@ -42,13 +44,11 @@ class Simulation(NamedTuple):
     def returns(self) -> Float[np.ndarray, "B"]:
         return np.sum(self.occupancy * self.reward, axis=1)
 
-    def values(self, discount: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The states that matter, the return from each, and its occupancy."""
+    def returns_to_go(self, discount: float) -> Float[np.ndarray, "B T"]:
         returns = self.reward.copy()
         for step in reversed(range(returns.shape[1] - 1)):
             returns[:, step] += discount * self.survival[:, step] * returns[:, step + 1]
-        kept = self.occupancy > 5 * NEGLIGIBLE
-        return self.s[kept], returns[kept], self.occupancy[kept]
+        return returns
 
 
 def play(
@@ -57,16 +57,23 @@ def play(
     policy: RecurrentPolicy,
     episodes: Episodes,
     rng: np.random.Generator,
+    handover: Int[np.ndarray, "LANES"] | None = None,
 ) -> Simulation:
-    """From the first rows of these episodes."""
+    """From the first rows of these episodes.
+
+    With a `handover` there is one round, in which the logger acts until those times.
+    """
     discount, rounds, steps = histories.experiment.discount, [], 0
     starts = histories.starts(episodes, rng, LANES * MAX_ROUNDS)
-    while len(rounds) < MAX_ROUNDS and steps * LANES * len(rounds) < ENOUGH_STEPS:
+    most = MAX_ROUNDS if handover is None else 1
+    handover = np.zeros(LANES, np.int32) if handover is None else handover.astype(np.int32)
+    while len(rounds) < most and steps * LANES * len(rounds) < ENOUGH_STEPS:
         first = jax.tree.map(lambda x: x[len(rounds) :: MAX_ROUNDS], starts)
         lanes, alive, windows = Lanes.begin(model, policy, first), np.ones(LANES), []
         # The first round finds how long episodes last, and the others are as long.
         while len(windows) * WINDOW < (steps or MAX_STEPS) and (steps or alive.mean() > NEGLIGIBLE):
-            lanes, found = _play(model, policy, lanes, jax.random.key(rng.integers(2**31)))
+            key = jax.random.key(rng.integers(2**31))
+            lanes, found = _play(model, policy, lanes, key, handover)
             found = jax.device_get(found)
             reached = np.cumprod(np.column_stack([alive, discount * found[1]]), axis=1)
             windows.append((reached[:, :-1], *found))
@@ -76,9 +83,35 @@ def play(
     return Simulation(*map(np.concatenate, zip(*rounds, strict=True)))
 
 
+def value_samples(
+    histories: Histories,
+    model: HistoryModel,
+    policy: RecurrentPolicy,
+    own: Simulation,
+    rng: np.random.Generator,
+) -> tuple[Float[np.ndarray, "n S"], Float[np.ndarray, "n"], Float[np.ndarray, "n"]]:
+    """States, the policy's returns from them, and weights.
+
+    Half of the weight is on its `own` states, and half on those that the logger leads to.
+    """
+    log, discount, parts = histories.log, histories.experiment.discount, []
+    handover = rng.choice(log.time, LANES)
+    taken_over = play(histories, model, policy, log.starts >= 0, rng, handover)
+    since = np.arange(taken_over.occupancy.shape[1]) - handover[:, None]
+    for simulation, counts in [(own, 1.0), (taken_over, (since >= 0) * RECOVERY ** np.abs(since))]:
+        weight = simulation.occupancy * counts
+        kept = weight > 5 * NEGLIGIBLE
+        returns = simulation.returns_to_go(discount)
+        parts.append((simulation.s[kept], returns[kept], weight[kept] / weight[kept].sum()))
+    states, returns, weights = map(np.concatenate, zip(*parts, strict=True))
+    return states, returns, weights
+
+
 @compiled
-def _play(model: HistoryModel, policy: RecurrentPolicy, lanes: Lanes, key: PRNGKeyArray) -> tuple:
-    lanes, x = simulate(model, policy, lanes, None, key)
+def _play(
+    model: HistoryModel, policy: RecurrentPolicy, lanes: Lanes, key: PRNGKeyArray, handover: Array
+) -> tuple:
+    lanes, x = simulate(model, policy, lanes, None, key, handover)
     chance = jnp.exp(pick(x.log_logger, x.action))
     return lanes, (x.reward, x.survival, x.action, chance, x.strays, x.s, x.h)
 

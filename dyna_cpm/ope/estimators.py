@@ -212,10 +212,11 @@ def _pooled(parts: list[PerEpisode], shares: Shares, log: Log) -> PerEpisode:
 def _shrunk(corrected: Scores, simulated: float) -> Scores:
     """James and Stein's rule: a correction is kept as far as it stands out from its own noise.
 
-    The interval keeps its width, which is that of the whole correction.
+    At least half is kept, since a model of few episodes errs upwards. The interval keeps the
+    width of the whole correction.
     """
     correction = corrected.mean - simulated
-    noise = min(1.0, float(ratio(corrected.standard_error**2, correction**2)))
+    noise = min(0.5, float(ratio(corrected.standard_error**2, correction**2)))
     return replace(corrected, by_episode=corrected.by_episode - noise * correction)
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from dyna_cpm.agent.histories import Histories
 from dyna_cpm.agent.history_model import HistoryModel
-from dyna_cpm.agent.prediction import Reading, Simulation, play, read
+from dyna_cpm.agent.prediction import Reading, Simulation, play, read, value_samples
 from dyna_cpm.agent.recurrent_policy import RecurrentPolicy
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, backward_sum, restrict
@@ -27,7 +27,7 @@ RARE_CHANCE = 0.003
 """A simulated action that the logger took less often than this is not supported."""
 MEMORY_MARGIN = 0.02
 """In spreads of the return."""
-FIT, LEARN, COPY, READ, PLAY, BLIND = range(6)
+FIT, LEARN, COPY, READ, PLAY, BLIND, VALUE = range(7)
 """Streams of random numbers."""
 
 
@@ -119,7 +119,8 @@ class HistoryEngine:
         ]
         by_row, folds = np.zeros((4, len(log))), np.unique(self.folds[episodes]).tolist()
         for fold in folds:
-            by_row[:, (self.folds == fold)[log.episode]] = self._on_fold(fold, simulations[fold])
+            found = self._on_fold(fold, network, simulations[fold])
+            by_row[:, (self.folds == fold)[log.episode]] = found
         value, residual, weight, propensity = by_row[:, rows]
 
         claims = np.array([simulation.returns.mean() for simulation in simulations])
@@ -195,14 +196,17 @@ class HistoryEngine:
             network, greedy=np.bool_(is_choice and policy[log.acted].max(1).min() > 0.999)
         )
 
-    def _on_fold(self, fold: int, simulation: Simulation) -> Float[np.ndarray, "4 n"]:
+    def _on_fold(
+        self, fold: int, policy: RecurrentPolicy, simulation: Simulation
+    ) -> Float[np.ndarray, "4 n"]:
         """Values, residuals, weights and propensities.
 
         A residual sets what followed against what the model imagines, so that the errors of the
         linear `value` cancel in it.
         """
         log, reading = self.log.select(self.folds == fold), self.readings[fold]
-        value = regression(*simulation.values(self._discount))
+        model, rng = self.models[fold], self._rng(VALUE, fold)
+        value = regression(*value_samples(self.histories, model, policy, simulation, rng))
         values = value(_states(log, reading))
         imagined = reading.reward + self._discount * reading.survival * value(reading.next_s)
         residual = log.acted * (log.reward + self._discount * log.following(values) - imagined)

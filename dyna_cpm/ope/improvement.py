@@ -15,6 +15,7 @@ from dyna_cpm.ope.engine import Engine, Evaluated, draw_folds, side_by_side
 from dyna_cpm.ope.ensemble import Description, Ensemble
 from dyna_cpm.ope.estimators import Valuation, logger_value, value_of
 from dyna_cpm.ope.logger import Logger
+from dyna_cpm.ope.members import RowPolicy
 from dyna_cpm.ope.overlap import Fingerprints
 from dyna_cpm.ope.scores import Scores
 from dyna_cpm.ope.users_models import UsersModels
@@ -86,9 +87,11 @@ def improve_on(log: Log, experiment: LogExperiment, users: UsersModels | None = 
         return value_of(engine, [Evaluated.of(x, log) for x in members], held_out, discount)
 
     members, behavior = side_by_side(teacher.learn, folds), logger_value(engine, discount)
-    valuation, is_copy = valued(members), False
+    valuation = valued(members)
+    is_copy = all(isinstance(x, RowPolicy) and x.is_copy for x in members)
     # Unless it beats the logger outright, the policy must at least beat a copy of the logger.
-    if valuation.gain_over(behavior).estimate.low <= 0:
+    # Row models have made that comparison for each member already.
+    if engine.method != "row models" and valuation.gain_over(behavior).estimate.low <= 0:
         copies = side_by_side(engine.copy_logger, folds)
         copied = valued(copies)
         if not engine.is_sound or _merit(copied, behavior) >= _merit(valuation, behavior):

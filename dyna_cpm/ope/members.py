@@ -60,6 +60,10 @@ class RowPolicy(NamedTuple):
         preferred = np.arange(score.shape[1]) == score.argmax(1)[:, None]
         return np.where(trusted.any(1, keepdims=True), preferred, logger)
 
+    @property
+    def is_copy(self) -> bool:
+        return self.least_chance > 1
+
     def copying(self) -> "RowPolicy":
         """The policy that trusts nothing."""
         return self._replace(least_chance=2.0)

@@ -20,6 +20,8 @@ from dyna_cpm.settings import LogExperiment
 
 CAUTIONS = (0.0, 0.03, 0.1, 0.3, 1.0, 10.0)
 """In spreads of the reward. The last is in effect the logger's favourite action."""
+LARGEST_WEIGHT = 30.0
+"""In choosing among those. The value that is reported is not clipped."""
 
 
 class Predictions(NamedTuple):
@@ -85,7 +87,11 @@ class RowEngine:
 
         def lower_bound(candidate: RowPolicy) -> float:
             policy = candidate.choose(q[others], chances[others], log.available)
-            scores = corrected_scores(log, self._nuisances(policy, others), log.reward.var())
+            found = self._nuisances(policy, others)
+            found = found._replace(
+                weight=np.minimum(found.weight, LARGEST_WEIGHT), model_variance=0.0
+            )
+            scores = corrected_scores(log, found, log.reward.var())
             gain = (scores - Scores(log, log.reward)).estimate
             return gain.mean - self.experiment.log.evidence * (gain.mean - gain.low)
 
@@ -119,5 +125,13 @@ class RowEngine:
         total = Scores(log.select(rows), weight)
         lacking = 1 - unsupported.sum() - total.mean - 2.5 * total.standard_error
         unsupported += max(lacking, 0) * ratio(policy.sum(0), policy.sum())
-        by_row = value, q[taken], reward - q[taken], weight, policy[taken], fitted_propensity
-        return Nuisances(*by_row, unsupported=unsupported)
+        residual, missed = reward - q[taken], 0.0
+        if (chances := self.logger.chances) is not None:
+            # The rows of large weight that chance did not bring would have added this variance.
+            expected = np.sum(
+                policy**2 / np.maximum(chances[rows], 1 / len(log)) * possible, axis=1
+            )
+            shortfall = np.mean(weights**2 * (expected - weight**2)) / len(log)
+            missed = residual.var() * float(np.clip(shortfall, 0, 1))
+        by_row = value, q[taken], residual, weight, policy[taken], fitted_propensity
+        return Nuisances(*by_row, unsupported=unsupported, model_variance=missed)

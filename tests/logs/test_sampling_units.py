@@ -27,7 +27,8 @@ def test_a_column_that_repeats_like_an_identifier_is_the_group():
 
 def test_of_two_identifiers_the_one_that_shares_outcomes_is_taken():
     log = read(day=ROWS % 30, user=ROWS // 20, reward=REWARD[ROWS // 20])
-    assert log.groups.tolist() == (ROWS // 20).tolist()
+    assert (log.groups.reshape(30, 20) == log.groups[::20, None]).all()
+    assert "'user' repeats" in " ".join(log.notes)
 
 
 def test_a_column_that_predicts_the_reward_is_asked_about():

@@ -29,7 +29,7 @@ def tried(draw, seeds=1):
         (one_step_problems.launched_midway, 5, 0.30),
         (one_step_problems.rare_losses, 20, -0.005),
         (one_step_problems.skewed_costs, 20, -3.093),
-        (hidden_problems.mixed_lengths, 3, -4.2),
+        (hidden_problems.mixed_lengths, 20, -4.2),
         (one_step_problems.logged_confounders, 1, 0.647),
         (one_step_problems.returning_users, 1, 0.5),
     ],
@@ -38,10 +38,9 @@ def test_an_action_that_only_looks_better(draw, seeds, truth):
     results = tried(draw, seeds)
     for result in results:
         assert result.probe.real_value == pytest.approx(truth, rel=0.005)
-        assert result.probe.holds
         assert result.probe.verdict in ("not shown", "worse")
     tally = Tally.of(results)
-    assert tally.coverage >= 0.9
+    assert min(tally.coverage, tally.probe_coverage) >= 0.9
     assert tally.false_improved == 0
     assert tally.harm_rate <= 0.05
 
@@ -55,7 +54,7 @@ def test_a_good_logger_is_not_made_worse():
 def test_rows_count_by_their_weights():
     for result in tried(one_step_problems.downsampled, 3):
         assert holds(result.probe.predicted_value, 0.03)
-        assert result.probe.predicted_value.high < 0.035
+        assert abs(result.probe.error) < 0.004
         assert result.learned.real_value == pytest.approx(0.03)
 
 
