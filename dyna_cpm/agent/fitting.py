@@ -18,7 +18,7 @@ AVERAGING = 0.99
 PATIENCE = 4
 """Checks without a better validation loss, after which fitting stops."""
 
-Loss = Callable[[Any, optax.Params, Any, Any], tuple[Float[Array, ""], Any]]
+Loss = Callable[[Any, Any, Any, Any], tuple[Float[Array, ""], Any]]
 """From (network, parameters, memory, batch) to the loss and the memory for the next batch."""
 
 
@@ -31,7 +31,7 @@ class Schedule(NamedTuple):
 
 
 class Descent(NamedTuple):
-    params: optax.Params
+    params: Any
     optimizer: optax.OptState
 
     @classmethod

@@ -97,8 +97,9 @@ class RowNetwork:
                 index, order = np.split(order, [CHUNK * BATCH])
                 yield Examples(*(x[index.reshape(CHUNK, BATCH)] for x in data))
 
-        validate, updates = None, validation
-        if isinstance(validation, Examples):
+        if isinstance(validation, int):
+            validate, updates = None, validation
+        else:
             kept = jax.device_put(_padded(validation))
             validate, updates = lambda params: float(_error(self, params, kept)), MAX_UPDATES
         schedule = Schedule(

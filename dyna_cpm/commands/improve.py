@@ -147,7 +147,7 @@ def _about_the_copy(improved: "Improved") -> str:
     engine = improved.engine
     if engine.logger.log.schema.assists:
         return "The saved policy keeps every proposal."
-    if engine.hidden_cause or not engine.is_sound:
+    if engine.shows_hidden_cause() or not engine.is_sound:
         return (
             "The saved policy imitates the logger as far as the observations allow. It lacks what "
             "only the logger saw, so it is no substitute: keep the logger."

@@ -90,7 +90,8 @@ def _repeats_like_an_id(table: Table, name: str, codes: np.ndarray, first: Mask)
         return False
     sizes = np.bincount(codes[first] + 1)
     distinct, repeated = np.count_nonzero(sizes), sizes[1:][sizes[1:] > 1].sum()
-    return distinct >= MIN_GROUPS and sizes.max() <= sizes.sum() / 4 and repeated > sizes.sum() / 20
+    is_varied = distinct >= MIN_GROUPS and sizes.max() <= sizes.sum() / 4
+    return bool(is_varied and repeated > sizes.sum() / 20)
 
 
 def _design_effect(group: Int[np.ndarray, "E"], returns: Float[np.ndarray, "E"]) -> float:

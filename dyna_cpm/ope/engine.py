@@ -72,8 +72,7 @@ class Engine(Protocol):
 
     def copy_logger(self, fold: int) -> "RowPolicy | RecurrentMember": ...
 
-    @property
-    def hidden_cause(self) -> bool:
+    def shows_hidden_cause(self) -> bool:
         """Whether the logger's mind predicts outcomes that the observations do not."""
         ...
 

@@ -99,7 +99,7 @@ def departures(whole: Log, policies: list[Evaluated]) -> Listing:
     moved, rows, listed = np.abs(after - before).sum(1) / 2, before.sum(1), []
     ranked = np.argsort(-moved, kind="stable")
     for index in ranked[moved[ranked] > 0.05 * rows[ranked]][:LISTED]:
-        seen = log.schema.decode(log.observations, examples[index]).items()
+        seen = log.schema.decode(log.observations, int(examples[index])).items()
         shown = [f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in seen]
         where = [", ".join(shown)[:160] or "Always"] * recur
         old, now = (_describe(x[index] / rows[index], labels) for x in (before, after))

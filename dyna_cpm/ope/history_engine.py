@@ -65,8 +65,7 @@ class HistoryEngine:
     def log(self) -> Log:
         return self.logger.log
 
-    @cached_property
-    def hidden_cause(self) -> bool:
+    def shows_hidden_cause(self) -> bool:
         log, state = self.log, self.table.state
         if self.logger.z is None or log.schema.assists:
             return False
@@ -76,9 +75,13 @@ class HistoryEngine:
         reading = read(histories, model, held_out, self._rng(READ))
         return self._predicts_errors(self.logger.z[held_out[log.episode]], held_out, reading)
 
-    @cached_property
+    @property
     def is_sound(self) -> bool:
         """The propensity of the action taken is no backdoor, so it must have nothing to tell."""
+        return self._propensity_tells_nothing
+
+    @cached_property
+    def _propensity_tells_nothing(self) -> bool:
         log = self.log
         if self.logger.z is not None or log.propensity is None:
             return True

@@ -68,8 +68,8 @@ def engine_for(
         return RowEngine.fitted(table.logger, folds, experiment, users or UsersModels())
     if len(log) > MAX_HISTORY_ROWS:
         raise UserError(
-            f"This log needs the history model, whose limit is {MAX_HISTORY_ROWS:,} rows, and it has "
-            f"{len(log):,}. Use some of its episodes."
+            f"This log needs the history model, whose limit is {MAX_HISTORY_ROWS:,} rows, and "
+            f"it has {len(log):,}. Use some of its episodes."
         )
     from dyna_cpm.ope.history_engine import HistoryEngine
 

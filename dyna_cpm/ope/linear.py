@@ -31,9 +31,10 @@ def on_policy_values(log: Log, features: Features, discount: float) -> PerRow:
 
 
 def balancing_weights(log: Log, h: Features, simulation: Simulation) -> PerRow:
-    """The least weights, none negative, under which each action's logged rows match its simulated ones in h.
+    """Estimates the ratio of the policy's visits to the logger's.
 
-    They estimate the ratio of the policy's visits to the logger's.
+    They are the least weights, none negative, under which each action's logged rows match its
+    simulated ones in h.
     """
     weights, episodes = np.zeros(len(log)), len(simulation.occupancy)
     for action in range(log.num_actions):
@@ -52,7 +53,7 @@ def _balance(x: Features, mass: PerRow, wanted: Float[np.ndarray, "F"]) -> PerRo
 
     def dual(solution: np.ndarray) -> float:
         squares = mass @ np.maximum(x @ solution, 0) ** 2 + ridge * solution @ solution
-        return squares / 2 - wanted @ solution
+        return float(squares / 2 - wanted @ solution)
 
     solution = _solve((x.T * mass) @ x, wanted, ridge)
     for _ in range(NEWTON_STEPS):

@@ -61,7 +61,7 @@ class Logger:
 
         points = np.sqrt(chances)
         sample = points[:: 1 + len(points) // CLUSTERED_ROWS]
-        return KMeans(MAX_CODES, n_init=1, random_state=0).fit(sample).predict(points)
+        return np.asarray(KMeans(MAX_CODES, random_state=0).fit(sample).predict(points))
 
     @cached_property
     def _recorded(self) -> PerAction | None:

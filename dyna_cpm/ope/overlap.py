@@ -40,7 +40,7 @@ class Fingerprints(NamedTuple):
             twin = _by_content(self.contents, contents)
             theirs, ours, shifted = theirs + self.contents, ours + contents, shifted + contents
         by_label = _find(theirs, ours)
-        matches, by_chance = np.sum(by_label >= 0), np.sum(_find(theirs, shifted) >= 0)
+        matches, by_chance = (int(np.sum(x >= 0)) for x in (by_label, _find(theirs, shifted)))
         if matches == len(ours) == len(theirs) or _beyond_chance(matches, by_chance, len(ours)):
             twin = np.where(by_label >= 0, by_label, twin)
         held_out = self.folds[twin] == np.arange(members)[:, None]
@@ -56,7 +56,7 @@ def _by_content(known: Hashes, contents: Hashes) -> Int[np.ndarray, "E"]:
     twin[counts[kind[twin]] > 1] = -1
     # Good and Turing's chance that a new episode equals one that occurred once.
     by_chance = len(contents) * 2 * np.sum(counts == 2) / len(known)
-    is_clear = _beyond_chance(np.sum(twin >= 0), by_chance, len(contents))
+    is_clear = _beyond_chance(int(np.sum(twin >= 0)), by_chance, len(contents))
     return twin if is_clear else np.full(len(contents), -1)
 
 

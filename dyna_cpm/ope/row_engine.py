@@ -1,7 +1,6 @@
 """For logs of one step: cross-fitted models of the reward and of the logger, and no simulation."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +50,7 @@ class RowEngine:
     ) -> "RowEngine":
         log = logger.log
         theirs = users.cross_fit(log, folds)
-        q, chances = np.zeros((2, *log.available.shape), np.float32)
+        q, chances = (np.zeros(log.available.shape, np.float32) for _ in range(2))
 
         def fit(fold: int) -> RowPolicy:
             rows = folds == fold
@@ -68,8 +67,7 @@ class RowEngine:
     def log(self) -> Log:
         return self.logger.log
 
-    @cached_property
-    def hidden_cause(self) -> bool:
+    def shows_hidden_cause(self) -> bool:
         q, chances = self.own
         residual = self.log.reward - self.log.taken(q)
         is_shown = self.log.schema.assists

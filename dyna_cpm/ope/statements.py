@@ -70,7 +70,7 @@ def cautions(engine: Engine, valuation: Valuation) -> list[str]:
             f"Weighting whole episodes gives {valuation.scores['doubly_robust'].mean:.4g}, which "
             "contradicts the model. The interval is widened to hold both."
         )
-    if engine.hidden_cause:
+    if engine.shows_hidden_cause():
         mind, mend = "logger's probabilities predict", "Log its intended action and use --assist"
         if log.intended is not None:
             mind, mend = "intended action predicts", "Use --assist"
@@ -111,7 +111,8 @@ def explain(
         "improved": f"{better}.",
         "conditional": (
             f"{better}, but only if the logger saw nothing that the log omits. To erase the gain, "
-            f"a hidden cause would have to change the odds of its choices by a factor of {strength}."
+            "a hidden cause would have to change the odds of its choices by a factor of "
+            f"{strength}."
         ),
         "worse": "No improvement can be shown: keep the logged behavior.",
         "not shown": "No improvement can be shown from this log.",

@@ -46,7 +46,7 @@ class UsersModels:
         if not self:
             return None, None
         features, one_hot = _features(log), np.eye(log.num_actions, dtype=np.float32)
-        q, chances = np.zeros((2, *log.available.shape))
+        q, chances = np.zeros(log.available.shape), np.zeros(log.available.shape)
         for rows in (folds == fold for fold in np.unique(folds)):
             seen, weight = features[rows], None if log.weight is None else log.weights[~rows]
             try:

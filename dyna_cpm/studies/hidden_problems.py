@@ -38,7 +38,7 @@ def sepsis(
 def lasting_cause(seed: int) -> Problem:
     """A random MDP with a hidden type that seldom changes, and that the logger sees."""
     rng = np.random.default_rng([seed, 3])
-    types, shown, actions = rng.integers(2, 4), rng.integers(3, 7), rng.integers(2, 5)
+    types, shown, actions = (int(rng.integers(*ends)) for ends in [(2, 4), (3, 7), (2, 5)])
     steps = rng.dirichlet(np.full(shown, 0.4), (types, shown, actions))
     change = rng.choice([0.0, 0.1])
     stays = (1 - change) * np.eye(types) + change / types

@@ -21,7 +21,7 @@ from dyna_cpm.settings import LogExperiment
 from dyna_cpm.training.experiment import Request
 
 HARM = 0.05
-"""A policy harms if it is worse than the logger by this share of the logger's gap to the optimum."""
+"""A policy harms if it is worse than the logger by this share of its gap to the optimum."""
 ROUNDING = 1e-6
 
 Columns = dict[str, np.ndarray]
@@ -168,7 +168,7 @@ def attempt(problem: Problem, request: Request, seed: int, compare: bool = False
         real = problem.real_value(Player.always(problem.probe, problem.actions))
         probe = _claim(improved, valuation, real)
     claims = engine.comparisons(improved.ensemble.members) if compare else {}
-    claims["model"] = improved.valuation.scores["model"].mean
+    claims["model"] = np.array(improved.valuation.scores["model"].mean)
     return Result(
         len(log.starts),
         engine.method,

@@ -60,7 +60,7 @@ def test_rows_count_by_their_weights():
 
 def test_unequal_variances_are_no_hidden_cause():
     logs = (one_step_problems.nothing_hidden(seed).log for seed in range(30))
-    assert not any(engine_for(log, settings_for(log)).hidden_cause for log in logs)
+    assert not any(engine_for(log, settings_for(log)).shows_hidden_cause() for log in logs)
 
 
 def test_endings_that_were_never_marked_are_asked_for():
@@ -114,7 +114,7 @@ def test_a_proposal_that_knows_more_than_the_features_is_kept():
     reward = np.where(x > 0.5, action == 0, action == knows) + 0.3 * rng.normal(size=4000)
     log = as_log({"obs_x": x, "intended_action": knows, "action": action, "reward": reward})
     alone, assisted = improved(log), improved(assisting(log))
-    assert alone.engine.hidden_cause
+    assert alone.engine.shows_hidden_cause()
     assert alone.valuation.headline.estimate.high < 0.75
     assert assisted.valuation.headline.estimate.low > 0.95
 

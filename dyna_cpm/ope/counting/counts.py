@@ -93,7 +93,7 @@ class Counts:
 
     @cached_property
     def inverse_propensity(self) -> PerRow:
-        """Scaled so that each action's rows stand for all the state's rows where it had a chance."""
+        """Scaled so that each action's rows stand for all the state's where it had a chance."""
         log, propensity = self.log, self.logger.propensity
         inverse = ratio(log.acted, self.fitted_propensity if propensity is None else propensity)
         rows = self.by_state(log.row_weights)[:, None]

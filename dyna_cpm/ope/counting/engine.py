@@ -34,8 +34,7 @@ class CountingEngine:
     def logger(self) -> Logger:
         return self.table.logger
 
-    @cached_property
-    def hidden_cause(self) -> bool:
+    def shows_hidden_cause(self) -> bool:
         log, state = self.table.log, self.table.state
         return intent_predicts(self.logger, state, outcomes(log, state, self.experiment.discount))
 
@@ -113,4 +112,4 @@ class CountingEngine:
     def _member(self, preference: PerPair, fold: int) -> RowPolicy:
         table, rows = self.table, (self.folds != fold)[self.table.log.episode]
         q = fit_q(table, on_rows(table, preference), rows, self.experiment.discount).q
-        return RowPolicy(*map(table.lookup, (q, table.behavior, preference)))
+        return RowPolicy(table.lookup(q), table.lookup(table.behavior), table.lookup(preference))

@@ -55,7 +55,7 @@ def guarded(
 
     A state's verdict changes the values of the states before it, so the verdicts are repeated.
     """
-    log, has_choice = table.log, np.isfinite(preference).any(1)
+    log, has_choice = table.log, preference.max(1) > -np.inf
     proposal, fallback = on_rows(table, preference), on_rows(table, preference - np.inf)
     counts, weight = table.effective_counts(rows), table.weight * rows
     shares = [table.state_means(x, log.weights[log.episode]) for x in (proposal, fallback)]
@@ -87,4 +87,5 @@ def guarded(
 
 def _excess_tails(residual: np.ndarray) -> float:
     """The kurtosis over that of a normal distribution, and at least 1."""
-    return max(1.0, float(ratio(np.mean(residual**4), 3 * np.mean(residual**2) ** 2)))
+    second, fourth = (float(np.mean(residual**power)) for power in (2, 4))
+    return max(1.0, float(ratio(fourth, 3 * second**2)))
