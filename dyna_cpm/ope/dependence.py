@@ -11,8 +11,8 @@ from dyna_cpm.ope.arrays import PerRow, backward_sum, distinct_rows, group_means
 from dyna_cpm.ope.logger import Logger
 
 Codes = Int[np.ndarray, "N"]
-SIGNIFICANT = 3.5
-"""Standard errors. A log gets some dozens of tests."""
+SIGNIFICANT = 4.2
+"""Standard errors. A log gets over a hundred tests, whose statistics lean to the right."""
 MAX_ROWS = 300_000
 SHRINKAGE = 10
 """Rows. A mean over fewer counts for less in a prediction."""
@@ -38,12 +38,16 @@ def predicts(log: Log, state: Codes, candidate: Codes, targets: list[PerRow]) ->
         residual = centred(target)
         if residual.std() <= 1e-9 * np.abs(target).max():
             continue
+        usual_variance = group_means(residual**2, cell, ones)
         for key in keys:
             other, size = 2 * key + 1 - half, 2 * key.max() + 2
             sums, counts = (np.bincount(2 * key + half, x, size)[other] for x in (residual, None))
-            agreement = np.bincount(group, centred(sums / (counts + SHRINKAGE)) * residual)
+            predicted = centred(sums / (counts + SHRINKAGE))
+            agreement = np.bincount(group, predicted * residual)
+            # Rows without a rare outcome agree all too steadily, so its usual variance is a floor.
+            variance = max(np.sum(agreement**2), predicted**2 @ usual_variance)
             # Each pair of rows counts twice, once in each direction.
-            if agreement.sum() > SIGNIFICANT * np.sqrt(2 * np.sum(agreement**2)) + 1e-300:
+            if agreement.sum() > SIGNIFICANT * np.sqrt(2 * variance) + 1e-300:
                 return True
     return False
 

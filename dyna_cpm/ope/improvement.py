@@ -17,7 +17,7 @@ from dyna_cpm.ope.estimators import Valuation, logger_value, value_of
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
 from dyna_cpm.ope.overlap import Fingerprints
-from dyna_cpm.ope.scores import Scores
+from dyna_cpm.ope.scores import NORMAL_QUANTILE, Scores
 from dyna_cpm.ope.users_models import UsersModels
 from dyna_cpm.presets import LOG, Changes
 from dyna_cpm.runtime import prepare_jax
@@ -27,6 +27,9 @@ from dyna_cpm.training.experiment import Request
 MIN_FOLDS = 2
 FOLDS, ONE_STEP_FOLDS = 3, 5
 MAX_HISTORY_ROWS = 12_000_000
+MARGINS = {"counts": -0.5, "history model": 0.5}
+"""Standard errors by which a policy must beat a copy of the logger. One from counts has passed a
+guard in each state already, and one from row models has made this very comparison."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +93,14 @@ def improve_on(log: Log, experiment: LogExperiment, users: UsersModels | None = 
     valuation = valued(members)
     is_copy = all(isinstance(x, RowPolicy) and x.is_copy for x in members)
     # Unless it beats the logger outright, the policy must at least beat a copy of the logger.
-    # Row models have made that comparison for each member already.
-    if engine.method != "row models" and valuation.gain_over(behavior).estimate.low <= 0:
+    if engine.method in MARGINS and valuation.gain_over(behavior).estimate.low <= 0:
         copies = side_by_side(engine.copy_logger, folds)
         copied = valued(copies)
-        if not engine.is_sound or _merit(copied, behavior) >= _merit(valuation, behavior):
+        margin = MARGINS[engine.method]
+        if (
+            not engine.is_sound
+            or _merit(valuation, behavior, margin) <= (copied.headline - behavior).mean
+        ):
             members, valuation, is_copy = copies, copied, True
 
     description = Description(terms=log.schema, value=valuation.headline.estimate)
@@ -119,10 +125,10 @@ def _baseline(log: Log, experiment: LogExperiment) -> Engine:
     return CountingEngine(table, draw_folds(log, experiment.seeds, experiment.seed), experiment)
 
 
-def _merit(valuation: Valuation, behavior: Scores) -> float:
-    """The gain, less about half a standard error and all that rare losses might take from it."""
+def _merit(valuation: Valuation, behavior: Scores, margin: float) -> float:
+    """The gain, less all that rare losses might take from it and `margin` standard errors."""
     gain = valuation.headline - behavior
-    return gain.estimate.low + 1.5 * gain.standard_error
+    return gain.estimate.low + (NORMAL_QUANTILE - margin) * gain.standard_error
 
 
 def _needs_no_memory(table: Counts, experiment: LogExperiment, policy: Evaluated | None) -> bool:
