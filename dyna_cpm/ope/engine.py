@@ -40,7 +40,7 @@ class Nuisances(NamedTuple):
     value: PerRow
     """V. Its mean over first rows is the model's estimate."""
     q: PerRow
-    """Of the action taken; its mean under the policy is V."""
+    """Of the action taken, or else V again. Its mean under the policy is V."""
     residual: PerRow
     """The reward and the next row's value, less what was expected of them."""
     weight: PerRow

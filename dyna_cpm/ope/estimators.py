@@ -73,7 +73,7 @@ def value_of(
         lambda k: engine.nuisances(policies[k], counted[k]), range(len(shares))
     )
     found = [Assessment(log.select(x), n) for x, n in zip(counted, nuisances, strict=True)]
-    return_variance = float(backward_sum(log.reward, discount * log.goes_on)[log.acted].var())
+    return_variance = return_spread(log, discount) ** 2
     unsupported = np.mean([n.unsupported for n in nuisances], axis=0)
     unknown = _unknown(unsupported, return_variance)
 
@@ -144,6 +144,12 @@ def logger_value(engine: Engine, discount: float) -> Scores:
     return Scores(
         log, returns[log.starts] + stretch * (errors - np.average(errors, weights=log.weights))
     )
+
+
+def return_spread(log: Log, discount: float) -> float:
+    """How far an unknown return may be off. Where all are equal, that is their size."""
+    returns = backward_sum(log.reward, discount * log.goes_on)[log.acted]
+    return float(returns.std() if np.ptp(returns) else abs(returns[0]))
 
 
 def _limits(log: Log, discount: float) -> tuple[float, float]:

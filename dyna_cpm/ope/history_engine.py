@@ -128,16 +128,18 @@ class HistoryEngine:
 
         claims = np.array([simulation.returns.mean() for simulation in simulations])
         steps = np.mean([simulation.occupancy.sum(1).mean() for simulation in simulations])
+        variance = claims.var(ddof=1) / len(claims) + (steps * mismatch) ** 2 * residual.var()
         return Nuisances(
-            value,
-            value,
-            residual,
-            weight,
-            policy[np.arange(len(policy)), log.action[rows]],
-            np.maximum(propensity, RARE_CHANCE) if self.logger.z is None else None,
+            value=value,
+            q=value,
+            residual=residual,
+            weight=weight,
+            chance=policy[np.arange(len(policy)), log.action[rows]],
+            fitted_propensity=np.maximum(propensity, RARE_CHANCE)
+            if self.logger.z is None
+            else None,
             unsupported=np.mean([self._unsupported(simulations[fold]) for fold in folds], axis=0),
-            model_variance=claims.var(ddof=1) / len(claims)
-            + (steps * mismatch) ** 2 * residual.var(),
+            model_variance=float(variance),
             simulated=float(claims.mean()),
         )
 
@@ -152,7 +154,8 @@ class HistoryEngine:
     def comparisons(self, members: list[Any]) -> dict[str, np.ndarray]:
         """What the same policy is worth in a model without z, and in one without memory."""
         log, found = self.log, {}
-        if self.logger.z is not None and not log.schema.assists:
+        is_simulated = isinstance(members[0], RecurrentMember)
+        if is_simulated and self.logger.z is not None and not log.schema.assists:
             (histories, model), everything = self._blind, self.folds >= 0
             simulations = (
                 play(histories, model, x.network, everything, self._rng(PLAY)) for x in members

@@ -9,7 +9,7 @@ from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, ratio, restrict
 from dyna_cpm.ope.dependence import intent_predicts
 from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, side_by_side
-from dyna_cpm.ope.estimators import corrected_scores
+from dyna_cpm.ope.estimators import corrected_scores, return_spread
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
 from dyna_cpm.ope.row_models import fit_row_models
@@ -89,7 +89,7 @@ class RowEngine:
             found = found._replace(
                 weight=np.minimum(found.weight, LARGEST_WEIGHT), model_variance=0.0
             )
-            scores = corrected_scores(log, found, log.reward.var())
+            scores = corrected_scores(log, found, return_spread(log, 1.0) ** 2)
             gain = (scores - Scores(log, log.reward)).estimate
             return gain.mean - self.experiment.log.evidence * (gain.mean - gain.low)
 
