@@ -29,9 +29,9 @@ def read_for_values(path: PathLike, layout: Layout, discount: float) -> "Log":
     from dyna_cpm.logs.reader import read_log
 
     log = read_log(path, layout)
-    if not (log.goes_on.any() or log.ended.all()):
-        note = f"{(~log.ended).sum():,} episodes were cut before any outcome, and are left out."
-        log = replace(log.select(log.ended), notes=[*log.notes, note])
+    if not (decided := log.acted[log.starts]).all():
+        note = f"{(~decided).sum():,} episodes were cut before any outcome, and are left out."
+        log = replace(log.select(decided), notes=[*log.notes, note])
     if log.groups.max() < 1:
         raise UserError(f"{path}: an interval needs two episodes or more. Split this one.")
     if discount == 1 and not log.ended.any():

@@ -21,6 +21,9 @@ def fit_row_models(logger: Logger, training: Rows, seed: int) -> RowPolicy:
     log, rng = logger.log, np.random.default_rng([seed, 1])
     rows = rng.permutation(np.flatnonzero(training))[:MAX_TRAINING_ROWS]
     validation = rng.random(log.groups.max() + 1)[log.groups[rows]] < VALIDATION_SHARE
+    if not VALIDATION_SHARE / 2 < validation.mean() < 2 * VALIDATION_SHARE:
+        # The groups are too few to spare some.
+        validation = np.arange(len(rows)) < VALIDATION_SHARE * len(rows)
     encoded, weight = log.encoded[rows], log.weights[rows, None]
     taken = log.action[rows, None] == np.arange(log.num_actions)
 
