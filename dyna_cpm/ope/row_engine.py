@@ -19,6 +19,7 @@ from dyna_cpm.settings import LogExperiment
 
 CAUTIONS = (0.0, 0.03, 0.1, 0.3, 1.0, 10.0)
 """In spreads of the reward. The last is in effect the logger's favourite action."""
+SHARED_NOISE = 0.75
 LARGEST_WEIGHT = 30.0
 """In choosing among those. The value that is reported is not clipped."""
 
@@ -101,7 +102,13 @@ class RowEngine:
         return self.policies[fold].copying()
 
     def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
-        return self._nuisances(evaluated.decide(episodes)[0], episodes)
+        found = self._nuisances(evaluated.decide(episodes)[0], episodes)
+        if evaluated.member is None:
+            return found
+        # With many features the members follow the same noise, so their errors are correlated.
+        gains = self.log.weights[episodes] * (found.weight - 1) * found.residual
+        shared = SHARED_NOISE * float(np.mean(gains**2)) / len(self.log)
+        return found._replace(model_variance=found.model_variance + shared)
 
     def logger_values(self) -> PerRow:
         return self.log.reward
