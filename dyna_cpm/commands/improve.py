@@ -56,7 +56,7 @@ def improve(
         backdoor: none learns with the non-causal model. Default: the best that the log allows.
         preset: one-step learns with a model that has no memory, as a baseline.
         seed: Seeds the folds and the networks. Default: 0.
-        seeds: How many folds, each held out from one policy. Default: 3; for one step, 5.
+        seeds: How many folds, each held out from one policy. Default: 3 or 5.
         config: A TOML file of settings. Flags win over it.
         reward_model: For one-step logs, your own regressor, as module:name. It serves the value.
         logger_model: The same for a classifier of the logger's actions.

@@ -25,7 +25,8 @@ from dyna_cpm.settings import LogExperiment
 from dyna_cpm.training.experiment import Request
 
 MIN_FOLDS = 2
-FOLDS, ONE_STEP_FOLDS = 3, 5
+FOLDS, FEATURE_FOLDS = 3, 5
+"""With features to learn from, each member needs more of the log."""
 MAX_HISTORY_ROWS = 12_000_000
 MARGINS = {"counts": -0.5, "history model": 0.5}
 """Standard errors by which a policy must beat a copy of the logger. One from counts has passed a
@@ -44,7 +45,8 @@ class Improved:
 
 def resolve(request: Request, log: Log, given: Changes) -> LogExperiment:
     """`given` holds the log's name as `env`, and the default discount."""
-    defaults = {"seeds": ONE_STEP_FOLDS if log.is_one_step else FOLDS}
+    has_features = log.is_one_step or not Counts.of(Logger(log)).recur
+    defaults = {"seeds": FEATURE_FOLDS if has_features else FOLDS}
     experiment = request.over(LOG, defaults, given)
     folds = min(max(experiment.seeds, MIN_FOLDS), int(log.groups.max()) + 1)
     return cast(LogExperiment, experiment.model_copy(update={"seeds": folds}))
