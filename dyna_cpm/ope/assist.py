@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Float
 
 from dyna_cpm.errors import UserError
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import PROPOSAL, Feature
 from dyna_cpm.ope.arrays import distinct_rows
+from dyna_cpm.ope.predictors import Perceptron
 
 
 def assisting(log: Log) -> Log:
@@ -30,3 +32,19 @@ def assisting(log: Log) -> Log:
     schema = log.schema.model_copy(update={"features": [*log.schema.features, feature]})
     observations = log.observations | {PROPOSAL: proposal}
     return replace(log, schema=schema, observations=observations, intended=proposal)
+
+
+def keeping(log: Log) -> Perceptron:
+    """Probability 1 for the proposal, which is the last category of an assisting log."""
+    counts, actions = log.schema.category_counts, log.num_actions
+    embedding = np.eye(sum(counts), actions, actions - sum(counts))
+    numbers = np.zeros((log.encoded.shape[1] - len(counts), actions))
+    return Perceptron(embedding, np.cumsum([0, *counts[:-1]]), [numbers], [np.zeros(actions)])
+
+
+def with_every_proposal(log: Log, encoded: Float[np.ndarray, "M D"]) -> Float[np.ndarray, "M+ D"]:
+    """These distinct observations, then each of them with the proposals that it lacks."""
+    every = encoded.repeat(log.num_actions, axis=0)
+    every[:, len(log.schema.category_counts) - 1] = np.arange(len(every)) % log.num_actions
+    every = np.concatenate([encoded, every])
+    return every[np.sort(distinct_rows(every)[0])]

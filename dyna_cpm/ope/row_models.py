@@ -1,14 +1,13 @@
 """What a one-step log's observations say of the reward, and of the logger's choice."""
 
 import numpy as np
-from jaxtyping import Float
 
 from dyna_cpm.agent.row_network import Examples, Likelihood
-from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import Rows, ratio, restrict
+from dyna_cpm.ope.assist import keeping
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
-from dyna_cpm.ope.predictors import Perceptron, Predictor, Sum, constant
+from dyna_cpm.ope.predictors import Predictor, Sum, constant
 from dyna_cpm.ope.stacking import fit_stack
 
 MAX_TRAINING_ROWS = 300_000
@@ -32,7 +31,7 @@ def fit_row_models(logger: Logger, training: Rows, seed: int) -> RowPolicy:
         return fit_stack(data, validation, log.schema.category_counts, likelihood, seed)
 
     if log.schema.assists:
-        blind = _proposal(log)
+        blind = keeping(log)
     else:
         known = logger.chances
         target = taken if known is None else known[rows]
@@ -49,11 +48,3 @@ def fit_row_models(logger: Logger, training: Rows, seed: int) -> RowPolicy:
     target = taken * ratio(reward - centre, unit)[:, None]
     q = stack(target, weight * taken, "bernoulli" if is_binary else "normal")
     return RowPolicy(Sum([q, constant(np.ones(1))], np.array([unit, centre])), blind)
-
-
-def _proposal(log: Log) -> Perceptron:
-    """Probability 1 for the action that the observation's last category names."""
-    counts, actions = log.schema.category_counts, log.num_actions
-    embedding: Float[np.ndarray, "codes A"] = np.eye(sum(counts), actions, actions - sum(counts))
-    numbers = np.zeros((log.encoded.shape[1] - len(counts), actions))
-    return Perceptron(embedding, np.cumsum([0, *counts[:-1]]), [numbers], [np.zeros(actions)])

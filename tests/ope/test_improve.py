@@ -145,6 +145,16 @@ def test_what_would_have_no_effect_is_refused(flags, message):
     assert not Path("runs").exists()
 
 
+def test_a_proposal_that_the_log_never_showed_there_is_kept():
+    rng, segment = np.random.default_rng(0), np.arange(3000) % 2
+    action = np.where(rng.random(3000) < 0.5, rng.integers(3, size=3000), segment)
+    columns = {"obs_segment": segment, "intended_action": segment, "action": action}
+    pl.DataFrame(columns | {"reward": action == 1}).write_csv("log.csv")
+    policy = dyna_cpm.load_policy(dyna_cpm.improve("log.csv", assist=True).folder)
+    shown = [{"obs_segment": 0, "intended_action": proposal} for proposal in (0, 2)]
+    assert [policy.act(dm_env.restart(x)) for x in shown] == [1, 2]
+
+
 def test_a_non_causal_learner_is_lured_and_valued_truly():
     result = dyna_cpm.improve(UNSEEN, backdoor="none", discount=1)
     assert result.backdoor == "none"

@@ -23,3 +23,10 @@ def test_the_predictive_state_study_shows_the_bias_and_removes_it(monkeypatch):
     for system in (study.float_reset, study.tiger):
         assert system.largest_exact_error < 1e-6
         assert system.learned_error.mean < 0.1 < 0.2 < system.counted_error.mean
+
+
+def test_the_coverage_study_tallies_each_family():
+    study = dyna_cpm.study("coverage", seeds=2)
+    assert study.overall.draws == sum(tally.draws for tally in study.families.values()) == 14
+    assert study.overall.coverage >= 0.8
+    assert study.overall.false_improved == 0

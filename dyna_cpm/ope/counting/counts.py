@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import PROPOSAL
 from dyna_cpm.ope.arrays import PerAction, PerRow, Rows, distinct_rows, ratio, restrict
+from dyna_cpm.ope.assist import keeping, with_every_proposal
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.predictors import Forest
 
@@ -88,6 +89,12 @@ class Counts:
         return table / table.sum(1, keepdims=True)
 
     @cached_property
+    def fallback(self) -> PerPair:
+        """What a policy does where it trusts nothing else."""
+        log = self.log
+        return keeping(log)(log.encoded[self.examples]) if log.schema.assists else self.behavior
+
+    @cached_property
     def fitted_propensity(self) -> PerRow:
         return self.log.taken(restrict(self.behavior[self.state], self.log.available))
 
@@ -124,14 +131,19 @@ class Counts:
         cost = self.state_means(ratio(1.0, chances), rows)
         return np.minimum(counts, 2 * ratio(self.by_state(rows)[:, None], cost))
 
-    def lookup(self, table: PerPair) -> Forest:
-        """`table` as a function of the observation. A new number counts as a nearby one."""
+    def lookup(self, table: PerPair, unseen: float) -> Forest:
+        """`table` as a function of the observation. A new number counts as a nearby one, but a
+        proposal that an observation never came with gets `unseen`."""
         tree, state = self._tree
-        return tree._replace(values=table[state])
+        padded = np.pad(table, ((0, 1), (0, 0)), constant_values=unseen)
+        return tree._replace(values=padded[np.minimum(state, self.size)])
 
     @cached_property
     def _tree(self) -> tuple[Forest, Int[np.ndarray, "nodes"]]:
-        points, groups, nodes = self.log.encoded[self.examples], [np.arange(self.size)], []
+        points = self.log.encoded[self.examples]
+        if self.log.schema.assists:
+            points = with_every_proposal(self.log, points)
+        groups, nodes = [np.arange(len(points))], []
         for group in groups:
             if len(group) == 1:
                 nodes.append((0, 0.0, -1, -1, group[0]))

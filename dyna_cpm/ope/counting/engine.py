@@ -9,6 +9,7 @@ from jaxtyping import Bool
 
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerRow, ratio
+from dyna_cpm.ope.assist import keeping
 from dyna_cpm.ope.counting.counts import Counts, PerPair
 from dyna_cpm.ope.counting.fitted_q import fit_q
 from dyna_cpm.ope.counting.guard import guarded, on_rows, policy_iteration, supported_actions
@@ -51,15 +52,10 @@ class CountingEngine:
         rows = (self.folds != fold)[table.log.episode]
         preference, _ = policy_iteration(table, self._supported, rows, discount)
         preference = guarded(table, preference, rows, discount, self.experiment.log.evidence)
-        if table.log.schema.assists:
-            preference = np.where(
-                np.isfinite(preference).any(1, keepdims=True), preference, self._kept
-            )
         return self._member(preference, fold)
 
     def copy_logger(self, fold: int) -> RowPolicy:
-        nothing = np.full(self.table.behavior.shape, -np.inf)
-        return self._member(self._kept if self.table.log.schema.assists else nothing, fold)
+        return self._member(np.full(self.table.behavior.shape, -np.inf), fold)
 
     def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
         """Q is fitted to the whole log, and each row's residual is that of a fit without it.
@@ -101,15 +97,9 @@ class CountingEngine:
         _, fit = policy_iteration(naive, supported, log.acted, self.experiment.discount)
         return {"non_causal_model": fit.value[log.starts]}
 
-    @cached_property
-    def _kept(self) -> PerPair:
-        """Preferences that keep the incumbent's proposal."""
-        log = self.table.log
-        assert log.intended is not None
-        proposed = log.intended[self.table.examples, None] == np.arange(log.num_actions)
-        return np.where(proposed, 0.0, -np.inf)
-
     def _member(self, preference: PerPair, fold: int) -> RowPolicy:
         table, rows = self.table, (self.folds != fold)[self.table.log.episode]
         q = fit_q(table, on_rows(table, preference), rows, self.experiment.discount).q
-        return RowPolicy(table.lookup(q), table.lookup(table.behavior), table.lookup(preference))
+        log = table.log
+        logger = keeping(log) if log.schema.assists else table.lookup(table.behavior, 0.0)
+        return RowPolicy(table.lookup(q, q.mean()), logger, table.lookup(preference, -np.inf))

@@ -27,7 +27,7 @@ def on_rows(table: Counts, preference: PerPair) -> PerAction:
     available = table.log.available
     score = np.where(available, preference[table.state], -np.inf)
     preferred = np.arange(score.shape[1]) == score.argmax(1)[:, None]
-    fallback = restrict(table.behavior[table.state], available)
+    fallback = restrict(table.fallback[table.state], available)
     return np.where(np.isfinite(score).any(1, keepdims=True), preferred, fallback)
 
 
