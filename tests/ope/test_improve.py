@@ -149,7 +149,7 @@ def test_a_proposal_that_the_log_never_showed_there_is_kept():
     rng, segment = np.random.default_rng(0), np.arange(3000) % 2
     action = np.where(rng.random(3000) < 0.5, rng.integers(3, size=3000), segment)
     columns = {"obs_segment": segment, "intended_action": segment, "action": action}
-    pl.DataFrame(columns | {"reward": action == 1}).write_csv("log.csv")
+    pl.DataFrame(columns | {"reward": 1 * (action == 1)}).write_csv("log.csv")
     policy = dyna_cpm.load_policy(dyna_cpm.improve("log.csv", assist=True).folder)
     shown = [{"obs_segment": 0, "intended_action": proposal} for proposal in (0, 2)]
     assert [policy.act(dm_env.restart(x)) for x in shown] == [1, 2]

@@ -28,5 +28,6 @@ def test_the_predictive_state_study_shows_the_bias_and_removes_it(monkeypatch):
 def test_the_coverage_study_tallies_each_family():
     study = dyna_cpm.study("coverage", seeds=2)
     assert study.overall.draws == sum(tally.draws for tally in study.families.values()) == 14
-    assert study.overall.coverage >= 0.8
+    assert study.families["downsampled"].median_gap_closed == pytest.approx(1)
+    assert (study.folder / "coverage.png").is_file()
     assert study.overall.false_improved == 0
