@@ -97,13 +97,15 @@ def improve(
     if entry:
         check_fits(data.schema, entry.spec)
 
+    from rich.console import Console
+
     from dyna_cpm.ope.improvement import improve_on, resolve
     from dyna_cpm.ope.policy_file import save_ensemble
 
     experiment = resolve(request, data, given)
     run = RunFolder(new_folder(out, f"improve-{Path(log).stem}"))
     print(f"Learning in {run.path}", file=sys.stderr)
-    with run.locked():
+    with run.locked(), Console(stderr=True).status("Fitting, learning and valuing"):
         # Nothing is written until there is a policy, so a run that is stopped leaves no obstacle.
         improved = improve_on(data, experiment, users)
         run.write_experiment(experiment)

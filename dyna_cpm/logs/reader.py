@@ -38,7 +38,7 @@ def log_of(table: Table, layout: Layout) -> Log:
     single, per_action = roles.single, roles.per_action
     if not len(table.rows):
         raise UserError("there are no rows below the header.")
-    measured = [single[role] for role in ("reward", "propensity") if role in single]
+    measured = [single[role] for role in ("reward", "propensity", "weight") if role in single]
     others = [c for c in roles.observations if c not in roles.categories]
     table = table.with_decimal(
         layout.decimal, [*measured, *per_action["prob_"].values()], [*others, single["action"]]

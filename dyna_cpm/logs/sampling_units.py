@@ -52,7 +52,14 @@ def sampling_units(
         check_steady(column, values := _codes(table.text(column)))
         group = values[first]
         if not np.ptp(group):
-            raise UserError(f"'{column}' holds one group, and an interval needs two or more.")
+            raise UserError(
+                f"'{column}' holds one group, and an interval needs two or more. Pass --columns "
+                "group=none."
+            )
+        notes.append(
+            f"Episodes with the same '{column}' share a source, such as a user. If that is not "
+            "what it holds, pass --columns group=none."
+        )
     elif not layout.declines("group"):
         ids = [name for name in plain if _repeats_like_an_id(table, name, codes[name], first)]
         if ids:
