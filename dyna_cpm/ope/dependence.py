@@ -13,6 +13,8 @@ from dyna_cpm.ope.logger import Logger
 Codes = Int[np.ndarray, "N"]
 SIGNIFICANT = 4.2
 """Standard errors. A log gets over a hundred tests, whose statistics lean to the right."""
+SPLIT_SEED = 0x9E3779B9
+"""Not a small number: a simulated log made with the same seed would be split along its cause."""
 MAX_ROWS = 300_000
 SHRINKAGE = 10
 """Rows. A mean over fewer counts for less in a prediction."""
@@ -27,7 +29,7 @@ def predicts(log: Log, state: Codes, candidate: Codes, targets: list[PerRow]) ->
     rows = np.flatnonzero(log.acted)[:MAX_ROWS]
     action, candidate, group = log.action[rows], candidate[rows], log.groups[log.episode[rows]]
     cell, ones = _join(state[rows], action), np.ones(len(rows))
-    half = np.random.default_rng(0).integers(2, size=group.max() + 1)[group]
+    half = np.random.default_rng(SPLIT_SEED).integers(2, size=group.max() + 1)[group]
     keys = _join(cell, candidate), _join(action, candidate), _join(candidate)
 
     def centred(values: PerRow) -> PerRow:

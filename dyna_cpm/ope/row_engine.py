@@ -133,10 +133,11 @@ class RowEngine:
         residual, missed = reward - q[taken], 0.0
         if (chances := self.logger.chances) is not None:
             # The rows of large weight that chance did not bring would have added this variance.
-            expected = np.sum(
-                policy**2 / np.maximum(chances[rows], 1 / len(log)) * possible, axis=1
-            )
-            shortfall = np.mean(weights**2 * (expected - weight**2)) / len(log)
-            missed = residual.var() * float(np.clip(shortfall, 0, 1))
+            # The reward model is least sure there, so its residuals elsewhere are no guide.
+            is_rare = possible & (chances[rows] < 1 / LARGEST_WEIGHT)
+            squares = is_rare * policy**2 / np.maximum(chances[rows], 1 / len(log))
+            shortfall = np.mean(weights**2 * (squares.sum(1) - is_rare[taken] * weight**2))
+            variance = min(np.ptp(reward) ** 2 / 4, 4 * (q.var() + residual.var()))
+            missed = float(variance * np.clip(shortfall / len(log), 0, 1))
         by_row = value, q[taken], residual, weight, policy[taken], fitted_propensity
         return Nuisances(*by_row, unsupported=unsupported, model_variance=missed)
