@@ -31,8 +31,6 @@ class Shape:
     """What the compiled programs depend on."""
 
     actions: int
-    categories: tuple[int, ...]
-    """Of the observation, as in `Schema.category_counts`."""
     sizes: tuple[int, ...]
     """Of each column of codes."""
     early: tuple[int, ...]
@@ -128,7 +126,6 @@ def tabulate(
     reward_bin, bin_rewards = _reward_bins(log)
     shape = Shape(
         actions=log.num_actions,
-        categories=tuple(counts),
         sizes=tuple(map(len, levels)),
         early=tuple(j for j in changing(codes) if not is_late[j]),
         late=tuple(j for j in changing(codes) if is_late[j]),

@@ -32,8 +32,9 @@ class Fingerprints(NamedTuple):
         Short episodes repeat by chance, so a kind of match counts only if there are far more of
         them than chance would give.
         """
-        theirs, ours = self.labelled, _of_rewards(log) + log.labels
-        shifted = _of_rewards(log) + np.roll(log.labels, 1)
+        rewards = _of_rewards(log)
+        theirs, ours = self.labelled, rewards + log.labels
+        shifted = rewards + np.roll(log.labels, 1)
         twin = np.full(len(ours), -1)
         if self.contents is not None:
             contents = _contents(log, features)
