@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import PerRow, backward_sum, distinct_rows, group_means, ratio
@@ -15,7 +15,7 @@ SIGNIFICANT = 4.2
 """Standard errors. A log gets over a hundred tests, whose statistics lean to the right."""
 SPLIT_SEED = 0x9E3779B9
 """Not a small number: a simulated log made with the same seed would be split along its cause."""
-MAX_ROWS = 300_000
+MAX_ROWS, BOOSTED_ROWS = 300_000, 60_000
 SHRINKAGE = 10
 """Rows. A mean over fewer counts for less in a prediction."""
 
@@ -57,6 +57,40 @@ def predicts(log: Log, state: Codes, candidate: Codes, targets: list[PerRow]) ->
 def intent_predicts(logger: Logger, state: Codes, targets: list[PerRow]) -> bool:
     """Whether the logger knew something about the outcome that the state does not show."""
     return logger.z is not None and predicts(logger.log, state, logger.z, targets)
+
+
+def numbers_predict(
+    logger: Logger, state: Codes, numbers: Float[np.ndarray, "N C"], targets: list[PerRow]
+) -> bool:
+    """Whether these numbers predict the `targets`, or the logger's choice, given the state."""
+    log = logger.log
+    choice = np.random.default_rng(2).normal(size=log.num_actions)[log.action]
+    questions = [(log, targets), (_without_actions(log), [choice])]
+    for column in numbers.T:
+        deviation = column - group_means(column, state, np.ones(len(log)))
+        third = np.searchsorted(np.quantile(deviation, [1 / 3, 2 / 3]), deviation)
+        if any(predicts(asked, state, third, these) for asked, these in questions):
+            return True
+    return any(_trees_predict(x, state, numbers, y) for x, these in questions for y in these)
+
+
+def _trees_predict(
+    log: Log, state: Codes, numbers: Float[np.ndarray, "N C"], target: PerRow
+) -> bool:
+    """For patterns that no single number shows. Boosted trees are confirmed on other groups."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    rows = np.flatnonzero(log.acted)[:BOOSTED_ROWS]
+    group, cell = log.groups[log.episode[rows]], _join(state, log.action)[rows]
+    is_fitted = np.random.default_rng(SPLIT_SEED).random(group.max() + 1)[group] < 2 / 3
+    residual = target[rows] - group_means(target[rows], 2 * cell + is_fitted, np.ones(len(rows)))
+    if is_fitted.all() or not is_fitted.any() or residual.std() <= 1e-9 * np.abs(target).max():
+        return False
+    inputs = np.column_stack([numbers[rows], log.action[rows]])
+    trees = HistGradientBoostingRegressor(max_iter=40, early_stopping=False, random_state=0)
+    predicted = trees.fit(inputs[is_fitted], residual[is_fitted]).predict(inputs[~is_fitted])
+    agreement = np.bincount(group[~is_fitted], predicted * residual[~is_fitted])
+    return bool(agreement.sum() > SIGNIFICANT * np.linalg.norm(agreement))
 
 
 def propensity_varies(log: Log) -> bool:

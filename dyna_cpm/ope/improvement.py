@@ -10,6 +10,7 @@ from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import distinct_rows, group_means
 from dyna_cpm.ope.counting.counts import Counts
 from dyna_cpm.ope.counting.engine import CountingEngine
+from dyna_cpm.ope.counting.segments import segmented
 from dyna_cpm.ope.dependence import past_matters
 from dyna_cpm.ope.engine import Engine, Evaluated, draw_folds, side_by_side
 from dyna_cpm.ope.ensemble import Description, Ensemble
@@ -60,12 +61,11 @@ def engine_for(
 ) -> Engine:
     """Counts where they are sound and plentiful. `policy` is the one to be valued, if known."""
     table, folds = Counts.of(Logger(log)), draw_folds(log, experiment.seeds, experiment.seed)
-    if (
-        table.are_plentiful
-        and not users
-        and (log.is_one_step or _needs_no_memory(table, experiment, policy))
-    ):
-        return CountingEngine(table, folds, experiment)
+    counted = table if table.are_plentiful else None
+    if not table.recur and not log.is_one_step:
+        counted = segmented(table.logger, experiment.discount)
+    if counted and not users and (log.is_one_step or _needs_no_memory(counted, experiment, policy)):
+        return CountingEngine(counted, folds, experiment)
     prepare_jax()
     if log.is_one_step:
         from dyna_cpm.ope.row_engine import RowEngine
@@ -141,4 +141,4 @@ def _needs_no_memory(table: Counts, experiment: LogExperiment, policy: Evaluated
         sketch = chances @ np.random.default_rng(0).normal(size=log.num_actions)
         if np.mean(log.acted * np.abs(sketch - group_means(sketch, situation, log.acted))) > 0.005:
             return False
-    return not past_matters(table.logger, table.state, experiment.discount)
+    return not past_matters(table.logger, table.certain_state, experiment.discount)

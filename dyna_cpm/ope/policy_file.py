@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import safetensors.numpy
@@ -12,13 +12,13 @@ from dyna_cpm.errors import UserError
 from dyna_cpm.ope.ensemble import Description, Ensemble
 from dyna_cpm.ope.members import RowPolicy
 from dyna_cpm.ope.overlap import Fingerprints
-from dyna_cpm.ope.predictors import ByAction, Forest, Logistic, Perceptron, Softmax, Sum
+from dyna_cpm.ope.predictors import Predictor
 from dyna_cpm.settings import NetworkSettings
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.storage import FORMAT_VERSION, check_version, write_atomically, write_json
 from dyna_cpm.training.run_folder import RunFolder, damaged
 
-RECORDS = RowPolicy, Fingerprints, Perceptron, Forest, Sum, ByAction, Softmax, Logistic
+RECORDS = RowPolicy, Fingerprints, *get_args(Predictor)
 """Their names and fields are part of the format."""
 RECURRENT = "RecurrentPolicy"
 FIRST_VERSION = 4

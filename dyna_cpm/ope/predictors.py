@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from dyna_cpm.ope.arrays import PerAction
+from dyna_cpm.ope.arrays import PerAction, PerRow
 
 Encoded = Float[np.ndarray, "N D"]
 BLOCK = 2**16
@@ -93,7 +93,46 @@ class Logistic(NamedTuple):
         return scipy.special.expit(self.logits(encoded))
 
 
-Predictor = Perceptron | Forest | Sum | ByAction | Softmax | Logistic
+class Segments(NamedTuple):
+    """Keeps the categories' codes, and puts the code of their segment in place of the numbers."""
+
+    weights: Float[np.ndarray, "1+2*C K"]
+    """From `powers` to the log density of each segment's Gaussian."""
+
+    @staticmethod
+    def powers(numbers: Float[np.ndarray, "N C"]) -> Float[np.ndarray, "N 1+2*C"]:
+        """1, the numbers with their tails restored, and the squares of those."""
+        plain = np.sinh(numbers.astype(float))
+        return np.column_stack([np.ones(len(plain)), plain, plain**2])
+
+    @property
+    def numbers(self) -> int:
+        return len(self.weights) // 2
+
+    def __call__(self, encoded: Encoded) -> Encoded:
+        segment = self._from_densities(encoded, lambda x: x.argmax(1))
+        return np.column_stack([encoded[:, : -self.numbers], segment]).astype(np.float32)
+
+    def doubt(self, encoded: Encoded) -> PerRow:
+        """The chance that a row belongs to another segment than its likeliest."""
+        return self._from_densities(encoded, lambda x: 1 - scipy.special.softmax(x, 1).max(1))
+
+    def _from_densities(self, encoded: Encoded, function: Callable[[Encoded], PerRow]) -> PerRow:
+        def block(encoded: Encoded) -> PerRow:
+            return function(self.powers(encoded[:, -self.numbers :]) @ self.weights)
+
+        return _in_blocks(block, encoded, max(self.weights.shape))
+
+
+class Chain(NamedTuple):
+    first: "Predictor"
+    then: "Predictor"
+
+    def __call__(self, encoded: Encoded) -> PerAction:
+        return self.then(self.first(encoded))
+
+
+Predictor = Perceptron | Forest | Sum | ByAction | Softmax | Logistic | Segments | Chain
 
 
 def constant(values: Float[np.ndarray, "A"]) -> Forest:

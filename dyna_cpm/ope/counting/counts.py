@@ -11,12 +11,13 @@ from dyna_cpm.logs.schema import PROPOSAL
 from dyna_cpm.ope.arrays import PerAction, PerRow, Rows, distinct_rows, ratio, restrict
 from dyna_cpm.ope.assist import keeping, with_every_proposal
 from dyna_cpm.ope.logger import Logger
-from dyna_cpm.ope.predictors import Forest
+from dyna_cpm.ope.predictors import Chain, Forest, Predictor, Segments
 
 PerPair = Float[np.ndarray, "M A"]
 MAX_STATES = 20_000
 MIN_REPEATS = 5
 ROWS_PER_PAIR = 30
+NEGLIGIBLE_DOUBT = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class Counts:
     logger: Logger
     examples: Int[np.ndarray, "M"]
     state: Int[np.ndarray, "N"]
+    segments: Segments | None = None
+    """With these, observations of one segment count as the same."""
 
     @classmethod
     def of(cls, logger: Logger) -> "Counts":
@@ -61,6 +64,15 @@ class Counts:
             MIN_REPEATS if is_label and not log.is_one_step else ROWS_PER_PAIR * log.num_actions
         )
         return self.size <= min(MAX_STATES, max(1, len(log) / needed))
+
+    @cached_property
+    def certain_state(self) -> Int[np.ndarray, "N"]:
+        """For tests of what else matters. The few rows between two segments stand alone in them:
+        anything that hints at their segment would seem to matter."""
+        if self.segments is None:
+            return self.state
+        is_doubtful = self.segments.doubt(self.log.encoded) > NEGLIGIBLE_DOUBT
+        return np.where(is_doubtful, self.size + np.cumsum(is_doubtful), self.state)
 
     @cached_property
     def pair(self) -> Int[np.ndarray, "N"]:
@@ -131,16 +143,19 @@ class Counts:
         cost = self.state_means(ratio(1.0, chances), rows)
         return np.minimum(counts, 2 * ratio(self.by_state(rows)[:, None], cost))
 
-    def lookup(self, table: PerPair, unseen: float) -> Forest:
+    def lookup(self, table: PerPair, unseen: float) -> Predictor:
         """`table` as a function of the observation. A new number counts as a nearby one, but a
         proposal that an observation never came with gets `unseen`."""
         tree, state = self._tree
         padded = np.pad(table, ((0, 1), (0, 0)), constant_values=unseen)
-        return tree._replace(values=padded[np.minimum(state, self.size)])
+        tree = tree._replace(values=padded[np.minimum(state, self.size)])
+        return tree if self.segments is None else Chain(self.segments, tree)
 
     @cached_property
     def _tree(self) -> tuple[Forest, Int[np.ndarray, "nodes"]]:
         points = self.log.encoded[self.examples]
+        if self.segments is not None:
+            points = self.segments(points)
         if self.log.schema.assists:
             points = with_every_proposal(self.log, points)
         groups, nodes = [np.arange(len(points))], []

@@ -12,7 +12,13 @@ from dyna_cpm.ope.arrays import Episodes, PerRow, ratio
 from dyna_cpm.ope.assist import keeping
 from dyna_cpm.ope.counting.counts import Counts, PerPair
 from dyna_cpm.ope.counting.fitted_q import fit_q
-from dyna_cpm.ope.counting.guard import guarded, on_rows, policy_iteration, supported_actions
+from dyna_cpm.ope.counting.guard import (
+    guarded,
+    on_rows,
+    pessimistic,
+    policy_iteration,
+    supported_actions,
+)
 from dyna_cpm.ope.dependence import intent_predicts, outcomes
 from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances
 from dyna_cpm.ope.logger import Logger
@@ -36,7 +42,7 @@ class CountingEngine:
         return self.table.logger
 
     def shows_hidden_cause(self) -> bool:
-        log, state = self.table.log, self.table.state
+        log, state = self.table.log, self.table.certain_state
         return intent_predicts(self.logger, state, outcomes(log, state, self.experiment.discount))
 
     @cached_property
@@ -50,7 +56,8 @@ class CountingEngine:
     def learn(self, fold: int) -> RowPolicy:
         table, discount = self.table, self.experiment.discount
         rows = (self.folds != fold)[table.log.episode]
-        preference, _ = policy_iteration(table, self._supported, rows, discount)
+        preference, fit = policy_iteration(table, self._supported, rows, discount)
+        preference = pessimistic(table, preference, fit, rows, discount)
         preference = guarded(table, preference, rows, discount, self.experiment.log.evidence)
         return self._member(preference, fold)
 

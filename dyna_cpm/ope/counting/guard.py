@@ -3,12 +3,14 @@
 import numpy as np
 from jaxtyping import Bool
 
-from dyna_cpm.ope.arrays import PerAction, Rows, ratio, restrict
+from dyna_cpm.ope.arrays import PerAction, PerRow, Rows, ratio, restrict
 from dyna_cpm.ope.counting.counts import Counts, PerPair
 from dyna_cpm.ope.counting.fitted_q import Fit, fit_q
 
 MAX_ITERATIONS = 30
 ROUNDS = 4
+PESSIMISM = 1.5
+"""Standard errors that are taken from each value, so that near ties go to the better known."""
 PRIOR_ROWS = 2
 """A pair's own variance is pooled with this many rows' worth of everyone's."""
 MOSTLY_POSSIBLE = 0.1
@@ -48,6 +50,23 @@ def policy_iteration(
     return preference, fit
 
 
+def pessimistic(
+    table: Counts, preference: PerPair, fit: Fit, rows: Rows, discount: float
+) -> PerPair:
+    """Gives near ties to the better known action, if the policy as a whole is surer for it.
+
+    It need not be: an action that only stalls is well known, and ties with one that makes progress.
+    """
+    doubt = PESSIMISM * np.sqrt(_variances(table, fit, rows))
+
+    def lower_bound(fit: Fit) -> float:
+        value = np.average(fit.value[table.log.starts], weights=table.log.weights)
+        return value - np.sum(fit.visits[:, None] * fit.policy * doubt)
+
+    wary = fit_q(table, on_rows(table, preference - doubt), rows, discount)
+    return preference - doubt if lower_bound(wary) > lower_bound(fit) else preference
+
+
 def guarded(
     table: Counts, preference: PerPair, rows: Rows, discount: float, threshold: float
 ) -> PerPair:
@@ -57,32 +76,39 @@ def guarded(
     """
     log, has_choice = table.log, preference.max(1) > -np.inf
     proposal, fallback = on_rows(table, preference), on_rows(table, preference - np.inf)
-    counts, weight = table.effective_counts(rows), table.weight * rows
+    weight = table.weight * rows
     shares = [table.state_means(x, log.weights[log.episode]) for x in (proposal, fallback)]
-
-    def mean(values: np.ndarray, weight: np.ndarray, unseen: np.ndarray) -> PerPair:
-        mass = table.by_pair(weight)
-        return np.where(mass > 0, ratio(table.by_pair(weight * values), mass), unseen)
-
     trusted = has_choice
     for _ in range(ROUNDS):
         policy = np.where(trusted[table.state, None], proposal, fallback)
         fit = fit_q(table, policy, rows, discount)
-        q = mean(fit.target, weight, fit.q)
-        proposed = mean(fit.target, weight * log.taken(proposal), q)
+        q = _mean(table, fit.target, weight, fit.q)
+        proposed = _mean(table, fit.target, weight * log.taken(proposal), q)
         gain = (shares[0] * proposed - shares[1] * q).sum(1)
-        squares = counts * mean((fit.target - q.ravel()[table.pair]) ** 2, weight, 0 * q)
-        freedom = np.maximum(counts - 1, 0)
-        pooled = squares.sum() / max(freedom.sum(), 1)
-        # Where outcomes are rare or skewed, a pair's own rows say less of its variance.
-        prior = PRIOR_ROWS * _excess_tails((fit.target - q.ravel()[table.pair])[rows & log.acted])
-        variance = (squares + prior * pooled) / (freedom + prior) / np.maximum(counts, 1)
+        variance = _variances(table, fit, rows)
         error = np.sqrt(((shares[0] - shares[1]) ** 2 * variance).sum(1))
         earlier, trusted = trusted, gain >= threshold * error - 1e-9 * np.abs(q).max()
         trusted &= has_choice
         if np.array_equal(trusted, earlier):
             break
     return np.where(trusted[:, None], preference, -np.inf)
+
+
+def _mean(table: Counts, values: PerRow, weight: PerRow, unseen: PerPair) -> PerPair:
+    mass = table.by_pair(weight)
+    return np.where(mass > 0, ratio(table.by_pair(weight * values), mass), unseen)
+
+
+def _variances(table: Counts, fit: Fit, rows: Rows) -> PerPair:
+    """Of each pair's mean target."""
+    counts, weight = table.effective_counts(rows), table.weight * rows
+    residual = fit.target - _mean(table, fit.target, weight, fit.q).ravel()[table.pair]
+    squares = counts * _mean(table, residual**2, weight, 0 * fit.q)
+    freedom = np.maximum(counts - 1, 0)
+    pooled = squares.sum() / max(freedom.sum(), 1)
+    # Where outcomes are rare or skewed, a pair's own rows say less of its variance.
+    prior = PRIOR_ROWS * _excess_tails(residual[rows & table.log.acted])
+    return (squares + prior * pooled) / (freedom + prior) / np.maximum(counts, 1)
 
 
 def _excess_tails(residual: np.ndarray) -> float:
