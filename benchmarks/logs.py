@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
-from dyna_cpm.ope.translation import placed
+from dyna_cpm.logs.translation import placed
 from dyna_cpm.runtime import prepare_jax
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.studies.hidden_problems import sepsis

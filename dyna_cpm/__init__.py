@@ -4,7 +4,10 @@ from dyna_cpm.commands.analyze import analyze
 from dyna_cpm.commands.baselines import baselines
 from dyna_cpm.commands.calibrate import calibrate
 from dyna_cpm.commands.collect import collect
+from dyna_cpm.commands.compare import compare
+from dyna_cpm.commands.decide import decide
 from dyna_cpm.commands.evaluate import evaluate
+from dyna_cpm.commands.export import export
 from dyna_cpm.commands.improve import improve
 from dyna_cpm.commands.load_policy import load_policy
 from dyna_cpm.commands.make_env import make_env
@@ -24,7 +27,10 @@ __all__ = [
     "baselines",
     "calibrate",
     "collect",
+    "compare",
+    "decide",
     "evaluate",
+    "export",
     "improve",
     "load_policy",
     "make_env",

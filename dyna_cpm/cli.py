@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import io
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, get_args
 
 import dyna_cpm
-from dyna_cpm.errors import NonFiniteError, UserError, suggest
+from dyna_cpm.errors import NonFiniteError, UserError, printable, suggest
 from dyna_cpm.studies import STUDIES
 
 COMMANDS: dict[str, Callable[..., Any]] = {
@@ -21,6 +22,9 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         dyna_cpm.improve,
         dyna_cpm.evaluate,
         dyna_cpm.calibrate,
+        dyna_cpm.compare,
+        dyna_cpm.decide,
+        dyna_cpm.export,
         dyna_cpm.rollouts,
         dyna_cpm.analyze,
         dyna_cpm.baselines,
@@ -34,8 +38,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        command, options = _parse(sys.argv[1:] if arguments is None else arguments)
-        summary = command(**options)
+        return _run(sys.argv[1:] if arguments is None else arguments)
+    except BrokenPipeError:
+        # Python flushes both once more as it exits.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return 0
+
+
+def _run(arguments: Sequence[str]) -> int:
+    try:
+        command, options = _parse(arguments)
+        print(command(*options.pop("policies", ()), **options))
+    except BrokenPipeError:
+        raise
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except OSError as error:
@@ -45,8 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"error: {error}", 1)
     except KeyboardInterrupt as interrupt:
         return _fail(str(interrupt) or "Stopped.", 130)
-    with suppress(BrokenPipeError):
-        print(summary, flush=True)
+    finally:
+        sys.stdout.flush()
     return 0
 
 
@@ -84,7 +100,12 @@ def _parse(arguments: Sequence[str]) -> tuple[Callable[..., Any], dict[str, Any]
 def _add(parser: argparse.ArgumentParser, parameter: inspect.Parameter, help_: str | None) -> None:
     kinds = get_args(parameter.annotation) or (parameter.annotation,)
     flag = "--" + parameter.name.replace("_", "-")
-    if parameter.kind is not parameter.KEYWORD_ONLY:
+    help_ = help_ and help_.replace("%", "%%")
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        parser.add_argument(parameter.name, metavar="POLICY", nargs="+", help=help_)
+    elif parameter.name == "budget":
+        parser.add_argument(flag, action=_Joined, metavar="ACTION=SHARE", help=help_)
+    elif parameter.kind is not parameter.KEYWORD_ONLY:
         count = None if parameter.default is parameter.empty else "?"
         parser.add_argument(parameter.name, metavar=parameter.name.upper(), nargs=count, help=help_)
     elif bool in kinds:
@@ -106,6 +127,13 @@ def whole_number(text: str) -> int:
     raise argparse.ArgumentTypeError(f"'{text}' is not a whole number, such as 100000")
 
 
+class _Joined(argparse.Action):
+    """A flag that is given twice is given a list."""
+
+    def __call__(self, _: Any, parsed: argparse.Namespace, value: Any, *__: Any) -> None:
+        setattr(parsed, self.dest, ",".join(filter(None, [getattr(parsed, self.dest), value])))
+
+
 class _ListStudies(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         for name, purpose in STUDIES.items():
@@ -114,5 +142,6 @@ class _ListStudies(argparse.Action):
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    with suppress(BrokenPipeError):
+        print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
     return status

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,9 +10,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 class UserError(ValueError):
     """A mistake in the input. The message names the cause, the place and the mend."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
 
 
 class EnvError(UserError):
@@ -24,6 +30,11 @@ class NonFiniteError(FloatingPointError):
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. The message says how to resume it."""
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that users' text cannot command a terminal."""
+    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def origin(error: BaseException) -> str:

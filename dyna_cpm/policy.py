@@ -1,7 +1,7 @@
 """A trained policy for use outside the training loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,12 @@ from jaxtyping import Array, Bool, Float
 from dyna_cpm.envs.packing import SpecError, as_array, faults, pack, take_apart
 from dyna_cpm.errors import UserError
 from dyna_cpm.interfaces import Memory, Percept
-from dyna_cpm.planning.strategy import Strategy
+from dyna_cpm.logs.decided_tables import with_decisions
+from dyna_cpm.logs.decisions import TablePolicy
+from dyna_cpm.logs.env_terms import schema_of, to_env
+from dyna_cpm.logs.layout import Layout, Renames, Source
+from dyna_cpm.logs.schema import Observations, as_mapping
+from dyna_cpm.planning.strategy import Strategy, batch_of
 from dyna_cpm.spec import EnvSpec
 from dyna_cpm.tabular.options import Options
 
@@ -39,17 +44,44 @@ class Policy(ABC):
     def __init__(self, actions: Sequence[Any], seed: int | None):
         self.actions = list(actions)
         self._memory: PolicyMemory | None = None
+        self._episode_column, self._episode = "episode", None
         self._rng = np.random.default_rng(seed)
 
-    def act(self, timestep: dm_env.TimeStep, action_mask: Any = None) -> Any:
-        """The action for one episode at a time. Memory resets on a first step."""
+    def act(self, timestep: Any, action_mask: Any = None) -> Any:
+        """The action for one episode at a time, from a dm_env.TimeStep or a plain observation.
+
+        Memory resets on a first step, on `reset`, and when a row's `episode` changes.
+        """
+        row = as_mapping(timestep) if not hasattr(timestep, "step_type") else None
+        episode = row.get(self._episode_column) if isinstance(row, Mapping) else None
+        if episode is not None and episode != self._episode:
+            self._memory, self._episode = None, episode
         decision, self._memory = self.step(self._memory, timestep, action_mask=action_mask)
         return decision.action
+
+    def reset(self) -> None:
+        """The next observation that `act` is given begins an episode."""
+        self._memory = None
+
+    def decide(self, table: Source, *, columns: Renames = None, decimal: str | None = None) -> Any:
+        """The table, with `action` and `prob_<action>` added. A file gives a polars DataFrame.
+
+        Args:
+            table: A pandas, polars or Arrow table, or a file, with the observation columns.
+            columns: Its own names for episode, step and action, if not those of the log.
+            decimal: Its decimal mark, where a file leaves it in doubt.
+        """
+        return with_decisions(
+            self.on_tables(), table, Layout.of(columns, decimal=decimal), self._rng
+        )
+
+    def on_tables(self) -> TablePolicy:
+        raise UserError("A policy over options decides only step by step. Use its act method.")
 
     def step(
         self,
         memory: PolicyMemory | None,
-        timestep: dm_env.TimeStep,
+        timestep: Any,
         executed_action: Any = None,
         action_mask: Any = None,
     ) -> tuple[PolicyDecision, PolicyMemory]:
@@ -57,16 +89,18 @@ class Policy(ABC):
 
         Args:
             memory: What the previous call returned; None at the start.
-            timestep: What the environment last returned.
+            timestep: What the environment last returned, or the plain observation.
             executed_action: The action that led to `timestep`, if not the one that was decided.
             action_mask: Which actions are allowed, where the observation does not say.
         """
         if not hasattr(timestep, "step_type"):
-            raise UserError(
-                "A policy takes a dm_env.TimeStep, such as dm_env.restart(observation)."
-            )
+            timestep = dm_env.transition(0.0, timestep)
         state, previous = None, None
-        if memory is not None and timestep.step_type != dm_env.StepType.FIRST:
+        if (
+            memory is not None
+            and self._is_sequential
+            and timestep.step_type != dm_env.StepType.FIRST
+        ):
             state, previous = memory
             if executed_action is not None:
                 previous = self._action_index(executed_action, "executed_action")
@@ -75,6 +109,10 @@ class Policy(ABC):
         )
         index = int(self._rng.choice(len(probabilities), p=probabilities))
         return PolicyDecision(self.actions[index], probabilities, value), PolicyMemory(state, index)
+
+    @property
+    def _is_sequential(self) -> bool:
+        return True
 
     @abstractmethod
     def _decide(
@@ -103,7 +141,23 @@ class AgentPolicy(Policy):
     def __init__(self, strategy: Strategy, seed: int | None = None):
         self._spec, self._blank = strategy.architecture.spec, strategy.architecture.blank_memory()
         super().__init__(self._spec.actions, seed)
-        self._forward = partial(_forward, strategy)
+        self.strategy, self._forward = strategy, partial(_forward, strategy)
+
+    def on_tables(self) -> TablePolicy:
+        spec, schema = self._spec, schema_of(self._spec)
+
+        def step(memory: Memory, seen: Observations, available: np.ndarray, *past: Any) -> tuple:
+            for feature in (f for f in schema.features if f.categories is not None):
+                if (seen[feature.name] < 0).any():
+                    raise UserError(f"{feature.name} holds a value that the agent never takes.")
+            if not (spec.masked or available.all()):
+                raise UserError("This policy was trained without action masks. Leave them out.")
+            percepts = Percept(to_env(schema, spec, seen, available), *past)
+            policy, _, memory = _forward_batch(self.strategy, memory, percepts)
+            return np.asarray(policy, float), np.zeros(len(available), bool), memory
+
+        has_memory = self.strategy.architecture.settings.memory
+        return TablePolicy(schema, step, partial(batch_of, self._blank), has_memory, {})
 
     def _decide(
         self, memory: Any, observation: Any, mask: Any, previous: int | None
@@ -180,3 +234,6 @@ def _forward(
     """The probabilities and then the value, in one array: a transfer costs more than the sums."""
     policy, value, memory = strategy.decide(memory, Percept(observation, past[0] > 0, past[1]))
     return jax.numpy.append(policy, value), memory
+
+
+_forward_batch = jax.jit(jax.vmap(Strategy.decide, (None, 0, 0)))

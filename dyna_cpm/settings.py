@@ -21,6 +21,7 @@ Seed = Annotated[int, Field(ge=0, le=2_000_000_000)]
 MAX_AGENTS = 4096
 Seeds = Annotated[int, Field(ge=1, le=MAX_AGENTS)]
 Values = Annotated[list[int | float], Field(min_length=1)]
+RuleCount = Annotated[int, Field(ge=1, le=64)]
 Preset = Literal["default", "h1", "one-step", "no-simulation"]
 Planner = Literal["expectimax", "mcts"]
 Bonus = Literal["recency", "inverse-count", "inverse-root", "variance"]
@@ -229,6 +230,13 @@ class LogSettings(Settings):
     updates: Count = 400
     min_count: Weight = 5.0
     evidence: Weight = 0.5
+    budget: dict[str, Fraction] = {}
+    rules: RuleCount | None = None
+
+    @property
+    def is_constrained(self) -> bool:
+        """Then a copy of the logger is not on offer, and the policy must rank every action."""
+        return bool(self.budget or self.rules)
 
 
 class LogExperiment(Experiment):

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 from dyna_cpm.errors import UserError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """Of config.json, summary.json, metrics.jsonl and checkpoints.
 
 A version adds keys, whose defaults are what the earlier ones did without them. Version 4 also
@@ -20,6 +21,7 @@ stores the policy of `improve` in another way; `ope.migration` opens the earlier
 """
 RUNS = Path("runs")
 PARTIAL_SUFFIX = ".partial"
+UNFINISHED = f"improve{PARTIAL_SUFFIX}"
 
 PathLike = str | os.PathLike[str]
 
@@ -33,14 +35,19 @@ def is_vacant(folder: Path) -> bool:
     )
 
 
-def check_vacant(out: PathLike | None, mend: str = "Choose another --out.") -> None:
-    if out is not None and not is_vacant(Path(out).expanduser()):
+def check_vacant(
+    out: PathLike | None, mend: str = "Choose another --out.", redoes: bool = False
+) -> None:
+    """A command that `redoes` its work takes over a folder that it left `unfinished`."""
+    if out is None or (redoes and Path(out, UNFINISHED).expanduser().exists()):
+        return
+    if not is_vacant(Path(out).expanduser()):
         raise UserError(f"--out {out} already exists and is never overwritten. {mend}")
 
 
-def new_folder(out: PathLike | None, label: str) -> Path:
+def new_folder(out: PathLike | None, label: str, redoes: bool = False) -> Path:
     """Creates `out`, or else a folder under runs/ named after the time and `label`."""
-    check_vacant(out)
+    check_vacant(out, redoes=redoes)
     if out is not None:
         Path(out).expanduser().mkdir(parents=True, exist_ok=True)
         return Path(out).expanduser()
@@ -57,6 +64,15 @@ def new_folder(out: PathLike | None, label: str) -> Path:
 
 
 @contextmanager
+def unfinished(folder: Path) -> Iterator[None]:
+    """Marks a locked folder until its work is done. Another may just have finished there."""
+    check_vacant(folder, redoes=True)
+    (folder / UNFINISHED).touch()
+    yield
+    (folder / UNFINISHED).unlink()
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a file to write, which takes the place of `path` once it is whole and on the disk."""
     path.parent.mkdir(exist_ok=True)
@@ -65,6 +81,34 @@ def replacing(path: Path) -> Iterator[Path]:
     with partial.open("r+b") as file:
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which becomes `path` once it is whole, unless `path` then exists."""
+    check_absent(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            raise _exists(path) from None
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_absent(path: Path) -> None:
+    if path.exists():
+        raise _exists(path)
+
+
+def _exists(path: Path) -> UserError:
+    return UserError(f"--out {path} already exists and is never overwritten. Choose another.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -22,7 +22,7 @@ def improved(log):
 def value(log, policy, discount=1.0, copies=1):
     """`policy` holds the probabilities on every row."""
     rows = Evaluated(lambda episodes: (policy[episodes[log.episode]], None))
-    engine = engine_for(log, settings_for(log, discount), policy=rows)
+    engine = engine_for(log, settings_for(log, discount), policies=[rows])
     return value_of(engine, [rows] * copies, np.ones((copies, len(log.starts))), discount)
 
 

@@ -10,6 +10,7 @@ PACKAGE = Path(dyna_cpm.__file__).parent
 ORDER = [
     *[
         "errors",
+        "arrays",
         "importing",
         "spec",
         "settings",
@@ -20,7 +21,7 @@ ORDER = [
         "runtime",
     ],
     *["envs", "backdoors", "networks", "planning", "logs", "tabular", "experience", "learning"],
-    *["evaluation", "training", "policy", "agent", "ope", "studies", "commands"],
+    *["evaluation", "training", "policy", "agent", "ope", "exporting", "studies", "commands"],
     *["__init__", "cli", "__main__"],
 ]
 

@@ -33,6 +33,8 @@ STARTS = 4096
 """First rows from which simulations begin."""
 LEARNING_LANES = 96
 POLICY_RATE = 4e-3
+CERTAIN = 50
+"""A gap between logits that leaves no chance."""
 CAUTION = 2.5
 """Turns `log.evidence` into the price of an action that the logger seldom took."""
 
@@ -100,6 +102,7 @@ class Histories:
         reward_noise: float,
         memory: bool,
         rng: np.random.Generator,
+        limits: Float[np.ndarray, "A"] | None = None,
     ) -> RecurrentPolicy:
         """By policy gradient inside `model`."""
         policy, settings = self._blank_policy(memory), self.experiment.log
@@ -107,7 +110,7 @@ class Histories:
         caution = CAUTION * settings.evidence / np.sqrt(decisions)
         poor = np.quantile(self.returns[self.log.acted], 0.05)
         terms = self.experiment.discount, caution, reward_noise, poor, POLICY_RATE
-        objective = imagination.Objective(*map(float, terms))
+        objective = imagination.Objective(*map(float, terms))._replace(limits=limits)
         starts = jax.device_put(self.starts(training, rng))
         first = self.starts(training, rng, LEARNING_LANES)
         state = imagination.start_learning(model, policy, first, _key(rng))
@@ -115,7 +118,13 @@ class Histories:
         for progress in np.linspace(0, 1, chunks * CHUNK, dtype=np.float32).reshape(chunks, CHUNK):
             state = imagination.learn(model, policy, starts, objective, state, progress, _key(rng))
             jax.block_until_ready(state)
-        return replace(policy, greedy=np.bool_(True), params=state[0].params[0])
+        # A budget may have to split like situations.
+        return replace(policy, greedy=np.bool_(limits is None), params=state.descent.params[0])
+
+    def constant_policy(self, action: int) -> RecurrentPolicy:
+        policy = self._blank_policy(memory=False)
+        prices = CERTAIN * (np.arange(self.log.num_actions) != action).astype(np.float32)
+        return replace(policy, params=_init_policy(policy, jax.random.key(0)), prices=prices)
 
     def _blank_policy(self, memory: bool) -> RecurrentPolicy:
         log, returns = self.log, self.returns[self.log.acted]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -25,6 +26,9 @@ EXPLORATION = 0.2
 """The share of simulated actions that are uniform, so that the critic learns of them all."""
 TRACE_DECAY = 0.85
 ENTROPY_START, ENTROPY_END = 0.5, 0.02
+PRICE_RATE, SURCHARGE = 0.03, 10.0
+"""In spreads of the return, for each unit of excess over a limit: what an update adds to a price,
+and what is charged at once. Without the second, prices and policy chase each other in circles."""
 
 
 class Lanes(NamedTuple):
@@ -113,6 +117,15 @@ class Objective(NamedTuple):
     straying_value: float
     """Of a row outside the log's range, of which the model knows nothing."""
     rate: float
+    limits: Float[np.ndarray, "A"] | None = None
+    """The most that each action may be used."""
+
+
+class Learning(NamedTuple):
+    descent: Descent
+    lanes: Lanes
+    prices: Float[Array, "A"]
+    """What each action costs, as the Lagrange multipliers of its limit."""
 
 
 @hk.without_apply_rng
@@ -125,10 +138,11 @@ def critic(h: Float[Array, "... H"]) -> Float[Array, "..."]:
 @compiled
 def start_learning(
     model: HistoryModel, policy: RecurrentPolicy, starts: Row, key: PRNGKeyArray
-) -> tuple[Descent, Lanes]:
+) -> Learning:
     policy_key, critic_key = jax.random.split(key)
     params = policy.init(policy_key), critic.init(critic_key, jnp.zeros(model.settings.model_width))
-    return Descent.start(params), Lanes.begin(model, policy, starts)
+    lanes = Lanes.begin(model, policy, starts)
+    return Learning(Descent.start(params), lanes, jnp.zeros(policy.spec.num_actions))
 
 
 @compiled
@@ -137,22 +151,33 @@ def learn(
     policy: RecurrentPolicy,
     starts: Row,
     objective: Objective,
-    state: tuple[Descent, Lanes],
+    state: Learning,
     progress: Float[Array, "updates"],
     key: PRNGKeyArray,
-) -> tuple[Descent, Lanes]:
+) -> Learning:
     """Dyna's update: simulate a window, then take a step on the policy and the critic."""
 
-    def update(state: tuple[Descent, Lanes], now: tuple) -> tuple[tuple[Descent, Lanes], None]:
-        (descent, lanes), (progress, key) = state, now
+    def update(state: Learning, now: tuple) -> tuple[Learning, None]:
+        (descent, lanes, prices), (progress, key) = state, now
         acting = replace(policy, params=descent.params[0])
         restarts = Restarts(starts, jnp.asarray(objective.discount))
         later, imagined = simulate(model, acting, lanes, restarts, key)
-        gradient = jax.grad(_loss)(
-            descent.params, model, policy, objective, lanes.policy_memory, imagined, progress
+        gradient, usage = jax.grad(_loss, has_aux=True)(
+            descent.params,
+            model,
+            policy,
+            objective,
+            prices,
+            lanes.policy_memory,
+            imagined,
+            progress,
         )
         rate = objective.rate * jnp.cos(jnp.pi * progress / 2)
-        return (descent.step(gradient, rate, jnp.zeros(())), later), None
+        if objective.limits is not None:
+            prices = jnp.maximum(
+                prices + PRICE_RATE * policy.units[1] * (usage - objective.limits), 0
+            )
+        return Learning(descent.step(gradient, rate, jnp.zeros(())), later, prices), None
 
     return jax.lax.scan(update, state, (progress, jax.random.split(key, len(progress))))[0]
 
@@ -162,21 +187,29 @@ def _loss(
     model: HistoryModel,
     policy: RecurrentPolicy,
     objective: Objective,
+    prices: Float[Array, "A"],
     memory: Memory,
     imagined: Imagined,
     progress: Float[Array, ""],
-) -> Float[Array, ""]:
-    """The all-action policy gradient, and the critic's error against Retrace returns."""
+) -> tuple[Float[Array, ""], Float[Array, "A"]]:
+    """The all-action policy gradient and the critic's error against Retrace returns.
+
+    Also gives each action's share of the decisions.
+    """
     seen, (mean, unit) = imagined.seen, policy.units
     logits, own_value, _ = replace(policy, params=params[0]).unroll(memory, seen)
     chances = stop_gradient(jax.nn.softmax(logits))
+
+    usage = chances.mean((0, 1))
+    if objective.limits is not None:
+        prices = jnp.maximum(prices + SURCHARGE * unit * (usage - objective.limits), 0)
 
     def later(params: hk.Params, h: Array) -> Array:
         return mean + unit * critic.apply(params, h)
 
     every_h = model.act(imagined.s[..., None, :], jnp.arange(logits.shape[-1]))
     reward, survival, _ = model.outlook(every_h)
-    q = reward + objective.discount * survival * later(stop_gradient(params[1]), every_h)
+    q = reward - prices + objective.discount * survival * later(stop_gradient(params[1]), every_h)
     value, predicted = jnp.sum(chances * q, axis=-1), later(params[1], imagined.h)
     expected = stop_gradient(predicted)
 
@@ -204,7 +237,8 @@ def _loss(
     temperature = ENTROPY_START * (ENTROPY_END / ENTROPY_START) ** progress
     gain = jnp.sum(jax.nn.softmax(logits) * advantage / spread, axis=-1)
     policy_loss = -jnp.mean(gain + temperature * entropy(logits))
-    return policy_loss + critic_loss + jnp.mean(policy.value_loss(own_value, value))
+    loss = policy_loss + critic_loss + jnp.mean(policy.value_loss(own_value, value))
+    return loss, usage
 
 
 def _exploring(chances: Float[Array, "... A"], seen: Seen) -> Float[Array, "... A"]:

@@ -46,6 +46,8 @@ class RecurrentPolicy:
     greedy: Bool[Array, ""]
     """Whether it takes its likeliest action, or draws one."""
     params: hk.Params | None = None
+    prices: Float[Array, "A"] | None = None
+    """Taken from its logits."""
 
     def init(self, key: PRNGKeyArray) -> hk.Params:
         nothing = jnp.zeros(1, jnp.int32)
@@ -75,7 +77,8 @@ class RecurrentPolicy:
             net = ActorCritic(self.spec, self.settings)
             inputs = Inputs([seen.observation], None)
             s, memory = net.unroll(memory, Percept(inputs, seen.first, seen.previous_action))
-            logits = jnp.where(seen.available, net.policy(s), NEVER_LOGIT)
+            logits = net.policy(s) if self.prices is None else net.policy(s) - self.prices
+            logits = jnp.where(seen.available, logits, NEVER_LOGIT)
             return logits, self.units[0] + self.units[1] * net.value(s), memory
 
         return hk.transform(unroll)

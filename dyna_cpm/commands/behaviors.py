@@ -16,7 +16,8 @@ def ready_to_act(
     """
     if not isinstance(source, RunFolder):
         return source
-    from dyna_cpm.ope.env_terms import check_fits, tabulate
+    from dyna_cpm.logs.env_terms import check_fits
+    from dyna_cpm.ope.playing import tabulate
     from dyna_cpm.ope.policy_file import load_ensemble
 
     ensemble = load_ensemble(source)

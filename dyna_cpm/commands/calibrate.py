@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dyna_cpm.commands.on_log import LogTrial, refuse_flags, users_models
+from dyna_cpm.commands.on_log import Contender, refuse_flags, users_models
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.errors import UserError
 from dyna_cpm.evaluation.calibration import Bin, by_decile, judge, mean_gap
 from dyna_cpm.evaluation.performance import Performance
 from dyna_cpm.evaluation.summary import DETAIL
-from dyna_cpm.logs.layout import Layout, Names, Renames
+from dyna_cpm.logs.layout import Layout, Names, Renames, Source
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
+    from dyna_cpm.ope.assessing import Assessed
     from dyna_cpm.ope.summaries import LogCalibration
 
 RECORDED_STEPS = 1000
@@ -32,7 +33,7 @@ def calibrate(
     run: PathLike,
     *,
     env: Any = None,
-    log: PathLike | None = None,
+    log: Source | None = None,
     episodes: int | None = None,
     discount: float | None = None,
     seed: int = 0,
@@ -41,6 +42,8 @@ def calibrate(
     observations: Names = None,
     categories: Names = None,
     decimal: str | None = None,
+    last_row_ends: bool = False,
+    drop_incomplete: bool = False,
     out: PathLike | None = None,
 ) -> "Calibration | LogCalibration":
     """Predicted against realised values, at the start and in every state visited.
@@ -54,9 +57,11 @@ def calibrate(
         seed: Seeds the episodes, or the models of the log.
         seeds: How many of a trained run's agents to use. Default: all.
         columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
-        observations: The columns seen before acting. Default: those that begin with obs_.
+        observations: The columns seen before acting, or patterns such as x_*. Default: obs_*.
         categories: Observation columns whose numbers are labels, not quantities.
         decimal: The log's decimal mark, where the file leaves it in doubt.
+        last_row_ends: Every episode really ended at its last row.
+        drop_incomplete: Leave out the rows that lack an action or a reward.
         out: The folder to write. Default: a new one under runs/.
     """
     check_vacant(out)
@@ -69,8 +74,11 @@ def calibrate(
         summary = _in_env(Trial.check(run, env, discount, seed, seeds, episodes), out)
     else:
         refuse_flags("does not go with --log", env=env, episodes=episodes)
-        layout = Layout.of(columns, observations, categories, decimal)
-        summary = _on_log(LogTrial.check(run, log, layout, discount, seeds), seed, out)
+        layout = Layout.of(
+            columns, observations, categories, decimal, last_row_ends, drop_incomplete
+        )
+        assessed = Contender.of(run, seeds).assess(log, layout, own, seed, users_models(None, None))
+        summary = _on_log(assessed, own, out)
 
     from dyna_cpm.evaluation.figures import panels, reliability
     from dyna_cpm.evaluation.report import Exhibit, publish
@@ -94,14 +102,14 @@ def _in_env(trial: Trial, out: PathLike | None) -> Calibration:
     return Calibration(**vars(performance), calibration_error=mean_gap(deciles), deciles=deciles)
 
 
-def _on_log(trial: LogTrial, seed: int, out: PathLike | None) -> "LogCalibration":
+def _on_log(assessed: "Assessed", discount: float, out: PathLike | None) -> "LogCalibration":
     from dyna_cpm.ope.diagnostics import value_deciles
     from dyna_cpm.ope.scores import Scores
     from dyna_cpm.ope.statements import assumptions, cautions
     from dyna_cpm.ope.summaries import LogCalibration
 
-    candidate, engine, valuation, behavior = trial.assess(seed, users_models(None, None))
-    log, discount, starts = candidate.log, trial.discount, candidate.log.starts
+    candidate, engine, valuation, behavior = assessed
+    log, starts = candidate.log, candidate.log.starts
     if candidate.promise is None:
         values = [policy.decide(starts >= 0)[1][starts] for policy in candidate.policies]
         predicted = Scores(log, np.mean(values, axis=0))

@@ -10,7 +10,7 @@ from pydantic import Field
 from dyna_cpm.commands.behaviors import ready_to_act
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.errors import UserError, check
-from dyna_cpm.storage import PathLike
+from dyna_cpm.storage import PathLike, check_absent
 from dyna_cpm.training.experiment import Request
 from dyna_cpm.training.plan import find_behavior
 
@@ -48,8 +48,8 @@ def collect(
         discount: The one for which the behavior 'optimal' is optimal.
         seed: Seeds the episodes.
     """
+    from dyna_cpm.logs.env_terms import fits_a_table
     from dyna_cpm.logs.writer import SUFFIXES, write_log
-    from dyna_cpm.ope.env_terms import fits_a_table
 
     check(EpisodeCount, episodes, "--episodes")
     request = Request.read(None, epsilon=epsilon, discount=discount, seed=seed)
@@ -57,8 +57,7 @@ def collect(
     suffixes = SUFFIXES if fits_a_table(entry.spec) else SUFFIXES[1:]
     if path.suffix.lower() not in suffixes:
         raise UserError(f"--out {out} must end in {' or '.join(suffixes)} for {entry.name}.")
-    if path.exists():
-        raise UserError(f"--out {out} already exists and is never overwritten. Choose another.")
+    check_absent(path)
     name = entry.own_behavior if behavior is None else os.fspath(behavior)
     experiment = request.resolve(entry, {"behavior": name})
     source = ready_to_act(find_behavior(entry, name, epsilon, experiment.discount), entry, epsilon)

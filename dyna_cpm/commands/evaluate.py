@@ -3,24 +3,24 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dyna_cpm.commands.on_log import LogTrial, refuse_flags, users_models
+from dyna_cpm.commands.on_log import Contender, discount_of, refuse_flags, users_models
 from dyna_cpm.commands.searching import SearchRequest
 from dyna_cpm.commands.trial import Trial
 from dyna_cpm.evaluation.performance import Performance
-from dyna_cpm.logs.layout import Layout, Names, Renames
+from dyna_cpm.logs.layout import Layout, Names, Renames, Source
 from dyna_cpm.settings import Planner
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 
 if TYPE_CHECKING:
+    from dyna_cpm.ope.assessing import Assessed
     from dyna_cpm.ope.summaries import LogValue
-    from dyna_cpm.ope.users_models import UsersModels
 
 
 def evaluate(
     run: Any,
     *,
     env: Any = None,
-    log: PathLike | None = None,
+    log: Source | None = None,
     planner: Planner | None = None,
     depth: int | None = None,
     simulations: int | None = None,
@@ -36,12 +36,14 @@ def evaluate(
     observations: Names = None,
     categories: Names = None,
     decimal: str | None = None,
+    last_row_ends: bool = False,
+    drop_incomplete: bool = False,
     out: PathLike | None = None,
 ) -> "Performance | LogValue":
     """The real return of a saved agent, or any policy's value according to a log.
 
     Args:
-        run: A run's folder or, with --log, a policy of your own as module:policy.
+        run: A run's folder or, with --log, module:policy or always=ACTION.
         env: Another environment of the same shape. Default: the run's own.
         log: Estimate the value from this log, and play nothing.
         planner: Act by a search in the run's model: expectimax or mcts.
@@ -56,9 +58,11 @@ def evaluate(
         reward_model: For one-step logs, your own regressor, as module:name. It serves the value.
         logger_model: The same for a classifier of the logger's actions.
         columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
-        observations: The columns seen before acting. Default: those that begin with obs_.
+        observations: The columns seen before acting, or patterns such as x_*. Default: obs_*.
         categories: Observation columns whose numbers are labels, not quantities.
         decimal: The log's decimal mark, where the file leaves it in doubt.
+        last_row_ends: Every episode really ended at its last row.
+        drop_incomplete: Leave out the rows that lack an action or a reward.
         out: The folder to write. Default: a new one under runs/.
     """
     check_vacant(out)
@@ -67,9 +71,14 @@ def evaluate(
         refuse_flags(
             "does not go with --log", env=env, episodes=episodes, gif=gif or None, **search
         )
-        layout = Layout.of(columns, observations, categories, decimal)
+        layout = Layout.of(
+            columns, observations, categories, decimal, last_row_ends, drop_incomplete
+        )
         users = users_models(reward_model, logger_model)
-        return _on_log(LogTrial.check(run, log, layout, discount, seeds), seed, users, out)
+        contender = Contender.of(run, seeds)
+        discount = discount_of([contender], discount)
+        assessed = contender.assess(log, layout, discount, seed, users)
+        return _on_log(contender.name, assessed, discount, out)
     refuse_flags("goes only with --log", reward_model=reward_model, logger_model=logger_model)
     trial = Trial.check(run, env, discount, seed, seeds, episodes)
     search = SearchRequest.check(trial.run, planner, depth, simulations, backdoor)
@@ -85,14 +94,20 @@ def evaluate(
     return performance
 
 
-def _on_log(trial: LogTrial, seed: int, users: "UsersModels", out: PathLike | None) -> "LogValue":
+def _on_log(name: str, assessed: "Assessed", discount: float, out: PathLike | None) -> "LogValue":
     from dyna_cpm.evaluation.report import publish
-    from dyna_cpm.ope import exhibits
+    from dyna_cpm.ope import briefing, exhibits
     from dyna_cpm.ope.summaries import LogValue
 
-    candidate, engine, valuation, behavior = trial.assess(seed, users)
-    folder = new_folder(out, "evaluate")
-    summary = LogValue.of(folder, engine, valuation, behavior, trial.discount, candidate.notes)
-    departures = exhibits.departures(candidate.log, candidate.policies)
-    publish(summary, f"The value of {trial.name}", [exhibits.estimates(summary)], [departures])
+    candidate, engine, valuation, behavior = assessed
+    changes, folder = (
+        briefing.changes_of(candidate.log, candidate.policies),
+        new_folder(out, "evaluate"),
+    )
+    summary = LogValue.of(folder, engine, valuation, behavior, discount, changes, candidate.notes)
+    if summary.verdict == "not shown":
+        outlook = briefing.outlook_of(engine, candidate.policies, valuation, behavior, discount)
+        summary = summary.with_outlook(outlook)
+    brief = exhibits.brief(summary, candidate.log)
+    publish(summary, f"The value of {name}", [exhibits.estimates(summary)], brief=brief)
     return summary

@@ -1,34 +1,34 @@
-"""A policy put to the test on a log: the step that `evaluate` and `calibrate` share."""
+"""Policies put to the test on a log: what `evaluate`, `calibrate` and `compare` share."""
 
 import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from dyna_cpm.envs.entry import DEFAULT_DISCOUNT
 from dyna_cpm.errors import UserError, check, origin
+from dyna_cpm.evaluation.summary import Summary
 from dyna_cpm.importing import NAME_IN_MODULE, import_named
-from dyna_cpm.logs.layout import Layout
-from dyna_cpm.settings import Fraction, LogExperiment, Seeds
-from dyna_cpm.storage import PathLike
-from dyna_cpm.training.experiment import Request
+from dyna_cpm.logs.layout import Layout, Source, name_of_source
+from dyna_cpm.settings import Fraction, Seeds
 from dyna_cpm.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from dyna_cpm.logs.log import Log
+    from dyna_cpm.ope.assessing import Assessed
     from dyna_cpm.ope.candidates import Candidate
-    from dyna_cpm.ope.engine import Engine
-    from dyna_cpm.ope.estimators import Valuation
-    from dyna_cpm.ope.scores import Scores
     from dyna_cpm.ope.users_models import UsersModels
 
 
-def read_for_values(path: PathLike, layout: Layout, discount: float) -> "Log":
+ALWAYS = "always="
+
+
+def read_for_values(source: Source, layout: Layout, discount: float) -> "Log":
     """A log from which a value at this discount can be estimated."""
     from dyna_cpm.logs.reader import read_log
 
-    log = read_log(path, layout)
+    log, path = read_log(source, layout), name_of_source(source)
     if not (decided := log.acted[log.starts]).all():
         note = f"{(~decided).sum():,} episodes were cut before any outcome, and are left out."
         log = replace(log.select(decided), notes=[*log.notes, note])
@@ -43,68 +43,79 @@ def read_for_values(path: PathLike, layout: Layout, discount: float) -> "Log":
 
 
 @dataclass(frozen=True)
-class LogTrial:
+class Contender:
     policy: Any
-    """A RunFolder, or the user's own policy."""
+    """A RunFolder, an ensemble, the name of an action, or the user's own policy."""
     name: str
-    log: "Log"
-    discount: float
-    seeds: int | None
+    discount: float | None = None
+    """Its run's."""
+    seeds: int | None = None
 
     @classmethod
-    def check(
-        cls, policy: Any, log: PathLike, layout: Layout, discount: float | None, seeds: int | None
-    ) -> "LogTrial":
-        check(Fraction, discount, "--discount")
-        check(Seeds, seeds, "--seeds")
-        is_named = isinstance(policy, str | os.PathLike)
-        name = os.fspath(policy) if is_named else getattr(policy, "__name__", type(policy).__name__)
-        own_discount = DEFAULT_DISCOUNT
-        if is_named and re.fullmatch(NAME_IN_MODULE, name) and not Path(name).exists():
-            policy = _import(name, "policy")
-        elif is_named:
-            policy = RunFolder.open(name)
-            own_discount = policy.read_experiment().discount
-            if policy.read_experiment().options:
-                raise UserError(f"{name} chooses options, which a log does not show. Use --env.")
-        discount = float(own_discount if discount is None else discount)
-        return cls(policy, name, read_for_values(log, layout, discount), discount, seeds)
-
-    def candidate(self) -> "Candidate":
-        from dyna_cpm.ope import candidates
+    def of(cls, policy: Any, seeds: int | None = None) -> "Contender":
         from dyna_cpm.ope.playing import EnsemblePolicy
         from dyna_cpm.ope.policy_file import load_ensemble
+
+        check(Seeds, seeds, "--seeds")
+        if isinstance(policy, Summary):
+            policy = policy.folder
+        if not isinstance(policy, str | os.PathLike):
+            name = getattr(policy, "__name__", type(policy).__name__)
+            is_loaded = isinstance(policy, EnsemblePolicy) and not policy.has_fallback
+            return cls(policy.ensemble if is_loaded else policy, name)
+        if not Path(name := os.fspath(policy)).exists():
+            if name.startswith(ALWAYS):
+                return cls(name.removeprefix(ALWAYS), name)
+            if re.fullmatch(NAME_IN_MODULE, name):
+                return cls(_import(name, "policy"), name)
+        experiment = (run := RunFolder.open(name)).read_experiment()
+        if experiment.options:
+            raise UserError(f"{name} chooses options, which a log does not show. Use --env.")
+        return cls(load_ensemble(run) if run.from_log else run, name, experiment.discount, seeds)
+
+    def candidate(self, log: "Log") -> "Candidate":
+        from dyna_cpm.ope import candidates
+        from dyna_cpm.ope.ensemble import Ensemble
         from dyna_cpm.runtime import prepare_jax
         from dyna_cpm.training.checkpoint import load_agents
 
         prepare_jax()
-        if isinstance(self.policy, EnsemblePolicy) and not self.policy.has_fallback:
-            return candidates.from_ensemble(self.policy.ensemble, self.log)
+        if isinstance(self.policy, Ensemble):
+            return candidates.from_ensemble(self.policy, log)
+        if isinstance(self.policy, str):
+            return candidates.from_constant(self.policy, log)
         if not isinstance(self.policy, RunFolder):
-            return candidates.from_users_policy(self.policy, self.name, self.log)
-        if self.policy.from_log:
-            return candidates.from_ensemble(load_ensemble(self.policy), self.log)
+            return candidates.from_users_policy(self.policy, self.name, log)
         agents = load_agents(self.policy.checkpoint).select(slice(self.seeds))
-        return candidates.from_agents(agents.architecture, agents.weights, self.log)
+        return candidates.from_agents(agents.architecture, agents.weights, log)
 
-    def assess(self, seed: int, users: "UsersModels") -> "Assessed":
-        from dyna_cpm.ope.estimators import logger_value, value_of
-        from dyna_cpm.ope.improvement import engine_for, resolve
+    def assess(
+        self, source: Source, layout: Layout, discount: float, seed: int, users: "UsersModels"
+    ) -> "Assessed":
+        log = read_for([self], source, layout, discount)
 
-        users.check(self.log)
-        request = Request.read(None, LogExperiment, seed=seed)
-        candidate = self.candidate()
-        experiment = resolve(request, candidate.log, {"env": "", "discount": self.discount})
-        engine = engine_for(candidate.log, experiment, users, candidate.policies[0])
-        valuation = value_of(engine, candidate.policies, candidate.shares, self.discount)
-        return Assessed(candidate, engine, valuation, logger_value(engine, self.discount))
+        from dyna_cpm.ope.assessing import assess
+
+        return assess([self.candidate(log)], discount, seed, users)[0]
 
 
-class Assessed(NamedTuple):
-    candidate: "Candidate"
-    engine: "Engine"
-    valuation: "Valuation"
-    behavior: "Scores"
+def discount_of(contenders: list[Contender], given: float | None) -> float:
+    check(Fraction, given, "--discount")
+    own = {x.discount for x in contenders if x.discount is not None} or {DEFAULT_DISCOUNT}
+    if given is None and len(own) > 1:
+        raise UserError(f"The runs have the discounts {sorted(own)}. Choose one with --discount.")
+    return float(own.pop() if given is None else given)
+
+
+def read_for(contenders: list[Contender], source: Source, layout: Layout, discount: float) -> "Log":
+    """The columns that a policy from a log reads are observations, without being named again."""
+    from dyna_cpm.logs.decisions import layout_for
+    from dyna_cpm.ope.ensemble import Ensemble
+
+    for contender in contenders:
+        if isinstance(contender.policy, Ensemble):
+            layout = layout_for(contender.policy.schema, layout)
+    return read_for_values(source, layout, discount)
 
 
 def users_models(reward_model: Any, logger_model: Any) -> "UsersModels":

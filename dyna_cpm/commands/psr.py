@@ -1,6 +1,5 @@
 """`psr`: a predictive state representation, exact from a POMDP or learned from a log."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from dyna_cpm.envs.pomdp import POMDPS
 from dyna_cpm.errors import UserError, suggest
 from dyna_cpm.evaluation.summary import DETAIL, Summary
-from dyna_cpm.logs.layout import Layout, Names, Renames
+from dyna_cpm.logs.layout import Layout, Names, Renames, name_of_source
 from dyna_cpm.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.tabular.predictive import Psr, exact_psr
 
@@ -53,6 +52,8 @@ def psr(
     observations: Names = None,
     categories: Names = None,
     decimal: str | None = None,
+    last_row_ends: bool = False,
+    drop_incomplete: bool = False,
     out: PathLike | None = None,
 ) -> PredictiveState:
     """A predictive state representation, exact from a POMDP or learned from a log.
@@ -60,21 +61,26 @@ def psr(
     Args:
         source: float-reset, tiger, or a log with few distinct observations.
         columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
-        observations: The columns seen before acting. Default: those that begin with obs_.
+        observations: The columns seen before acting, or patterns such as x_*. Default: obs_*.
         categories: Observation columns whose numbers are labels, not quantities.
         decimal: The log's decimal mark, where the file leaves it in doubt.
+        last_row_ends: Every episode really ended at its last row.
+        drop_incomplete: Leave out the rows that lack an action or a reward.
         out: The folder to write. Default: a new one under runs/.
     """
     check_vacant(out)
-    if (source := os.fspath(source)) in POMDPS:
-        pomdp = POMDPS[source]()
+    if (name := name_of_source(source)) in POMDPS:
+        pomdp = POMDPS[name]()
         model, notes, actions = exact_psr(pomdp), [], list(pomdp.actions)
         seen = [str(index) for index in range(pomdp.dynamics.shape[1])]
     else:
         from dyna_cpm.logs.reader import read_log
         from dyna_cpm.ope.streams import stream_of
 
-        log = read_log(source, Layout.of(columns, observations, categories, decimal))
+        log = read_log(
+            source,
+            Layout.of(columns, observations, categories, decimal, last_row_ends, drop_incomplete),
+        )
         stream, seen = stream_of(log)
         model, notes, actions = (
             stream.learn(),
@@ -84,7 +90,7 @@ def psr(
     summary = PredictiveState(
         folder=new_folder(out, "psr"),
         notes=notes,
-        source=source,
+        source=name,
         linear_dimension=len(model.core),
         actions=actions,
         observations=seen,

@@ -92,7 +92,7 @@ class Trial:
         prepare_jax()
         if not self.run.from_log:
             return (self.search or SearchRequest.check(self.run)).load(slice(self.seeds)), None
-        from dyna_cpm.ope.env_terms import check_fits
+        from dyna_cpm.logs.env_terms import check_fits
         from dyna_cpm.ope.playing import EnsembleDecider
         from dyna_cpm.ope.policy_file import load_ensemble
 

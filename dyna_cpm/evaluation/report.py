@@ -27,8 +27,23 @@ class Listing(NamedTuple):
     rows: list[list[str]]
 
 
+class Brief(NamedTuple):
+    """What leads a page for a reader who has to decide. The rest is then folded away."""
+
+    headline: str
+    verdict: str
+    figures: list[tuple[str, str, str]]
+    """A name, a number and its interval."""
+    basis: str
+    listings: list[Listing]
+
+
 def publish(
-    summary: Summary, title: str, exhibits: list[Exhibit], listings: Sequence[Listing] = ()
+    summary: Summary,
+    title: str,
+    exhibits: list[Exhibit],
+    listings: Sequence[Listing] = (),
+    brief: Brief | None = None,
 ) -> None:
     images = []
     for exhibit in exhibits:
@@ -40,7 +55,7 @@ def publish(
         loader=jinja2.PackageLoader(__package__ or "", "."), autoescape=True
     )
     page = templates.get_template("report.html").render(
-        title=title, summary=summary, images=images, listings=listings
+        title=title, summary=summary, images=images, listings=listings, brief=brief
     )
     write_atomically(summary.folder / "report.html", page.encode(errors="replace"))
     summary.write()

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from dyna_cpm.errors import printable
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.storage import write_json
 
@@ -33,7 +34,8 @@ class Summary:
         width = max(len(name) for name, _ in rows)
         table = [f"{name:<{width}}  {text}" for name, text in rows]
         assumed = [f"Assumes: {sentence}" for sentence in getattr(self, "assumptions", [])]
-        return "\n".join([*self.notes, *table, *assumed, f"Saved in {self.folder}"])
+        lines = [*self.notes, *table, *assumed, f"Saved in {self.folder}"]
+        return "\n".join(map(printable, lines))
 
 
 def _rows(record: Any, prefix: str) -> Iterator[tuple[str, str]]:

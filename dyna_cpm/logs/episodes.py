@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import scipy
+from jaxtyping import Int
 
 from dyna_cpm.errors import UserError
-from dyna_cpm.logs.layout import Roles
+from dyna_cpm.logs.cells import ABSENT
+from dyna_cpm.logs.layout import Layout, Roles
 from dyna_cpm.logs.table import Mask, Table
 
 MAX_EPISODE_LENGTH = 1_000_000
 MIN_CUTS = 10
+DAY_AND_MONTH = r"^(0?[1-9]|[12]\d|3[01])\.(0[1-9]|1[0-2])\.?$"
 
 
 class Ordered(NamedTuple):
@@ -20,32 +23,29 @@ class Ordered(NamedTuple):
     ended: Mask
     notes: list[str]
 
+    @property
+    def acted(self) -> Mask:
+        """All but the last rows of cut episodes."""
+        return self.ended | ~np.roll(self.first, -1)
 
-def order_rows(table: Table, roles: Roles) -> Ordered:
+
+def order_rows(table: Table, roles: Roles, layout: Layout) -> Ordered:
     """The file's own order counts only where there is no episode or no step column."""
     episode, step, terminated = map(roles.single.get, ["episode", "step", "terminated"])
     every = np.ones(len(table.rows), bool)
     if episode is None:
         for column in [terminated] if terminated else []:
             mend = "with no episode column each row is a whole episode. Use --columns episode=NAME."
-            table.fail(~table.truths(column, table.present(column)), column, mend)
+            table.fail(~table.truths(column, ~table.lacks(column)), column, mend)
         if step and table.text(step).n_unique() > 1 and not terminated:
             raise UserError(
                 f"there is a '{step}' column but no episode. Use --columns episode=NAME."
             )
         return Ordered(table, every, every, [])
 
-    table.fail(~table.present(episode), episode, "every row needs its episode.")
-    label = table.text(episode)
-    place = _steps(table, step) if step else pl.Series(table.rows)
-    keys = pl.DataFrame({"length": label.str.len_bytes(), "label": label, "place": place})
-    order = keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
-    table, label, gaps = (
-        table.take(order),
-        label[order],
-        np.diff(place.to_numpy()[order], prepend=0),
-    )
-    first = label.ne_missing(label.shift()).to_numpy()
+    places = steps(table, step) if step else pl.Series(table.rows)
+    order, first = episode_order(episode_labels(table, roles), places)
+    table, gaps = table.take(order), np.diff(places.to_numpy()[order], prepend=0)
     if (longest := np.diff(np.flatnonzero(first), append=len(first)).max()) > MAX_EPISODE_LENGTH:
         raise UserError(
             f"an episode of {longest:,} rows is over the limit of {MAX_EPISODE_LENGTH:,}. Split it."
@@ -58,22 +58,38 @@ def order_rows(table: Table, roles: Roles) -> Ordered:
             notes.append(
                 f"In {skips} places the steps skip a number; no decision is missing there."
             )
+    last = np.roll(first, -1)
     if terminated is None:
-        if not first.all():
+        if not (first.all() or layout.last_row_ends):
             raise UserError(
                 "there is no 'terminated' column, so endings cannot be told from cuts. Add one "
-                "that is true where an episode really ended, or use --columns terminated=NAME."
+                "that is true where an episode really ended, or use --columns terminated=NAME. If "
+                "every episode ends at its last row, pass --last-row-ends."
             )
-        return Ordered(table, first, every, notes)
-    ended = table.truths(terminated, table.present(terminated))
+        return Ordered(table, first, last, notes)
+    ended = table.truths(terminated, ~table.lacks(terminated))
     mend = "its episode goes on after this ending. Give each episode its own label."
-    table.fail(ended & ~np.roll(first, -1), terminated, mend)
-    return Ordered(table, first, ended, notes)
+    table.fail(ended & ~last, terminated, mend)
+    return Ordered(table, first, last if layout.last_row_ends else ended, notes)
+
+
+def episode_labels(table: Table, roles: Roles) -> pl.Series:
+    for column in roles.episode:
+        table.fail(table.lacks(column, ABSENT), column, "every row needs its episode.")
+    parts = pl.DataFrame([table.text(column) for column in roles.episode])
+    return parts.select(pl.concat_str(pl.all(), separator="\x1f")).to_series()
+
+
+def episode_order(labels: pl.Series, places: pl.Series) -> tuple[Int[np.ndarray, "N"], Mask]:
+    """The order that puts episode after episode, and then the first row of each."""
+    keys = pl.DataFrame({"length": labels.str.len_bytes(), "label": labels, "place": places})
+    order = keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
+    return order, labels[order].ne_missing(labels[order].shift()).to_numpy()
 
 
 def check_cuts(table: Table, column: str, first: Mask, acted: Mask) -> None:
     """A cut's last reward is not used. Refuses a log in which those look like final outcomes."""
-    rewards = table.as_numbers(column).cast(pl.Float64).to_numpy()
+    rewards = table.as_numbers(column).to_numpy()
     cuts = np.flatnonzero(~acted & ~first & np.isfinite(rewards))
     last, before = rewards[cuts], rewards[cuts - 1]
     if not last.any():
@@ -89,18 +105,20 @@ def check_cuts(table: Table, column: str, first: Mask, acted: Mask) -> None:
         problem = (
             f"{len(cuts):,} episodes stop without being marked as ended, so their last rewards "
             "would not count, and those are unlike the earlier ones. Set 'terminated' to true on "
-            "the last row of each episode that really ended; where one was only cut, leave that "
-            "row's reward empty."
+            "the last row of each episode that really ended, or pass --last-row-ends if all "
+            "did; where one was only cut, leave that row's reward empty."
         )
         table.fail(np.isin(np.arange(len(first)), cuts[last != 0]), column, problem)
 
 
-def _steps(table: Table, column: str) -> pl.Series:
-    steps = table.as_numbers(column)
-    if steps.null_count() == len(steps):
-        iso = table.text(column).str.contains(r"^\d{4}-\d\d-\d\d").fill_null(False)
-        if iso.all():
-            steps = table.text(column).str.to_datetime(strict=False, time_zone="UTC").to_physical()
-    bad = ~np.isfinite(steps.cast(pl.Float64).to_numpy())
-    table.fail(bad, column, "a number is needed, or a time such as 2024-01-31 09:30:00.")
-    return steps
+def steps(table: Table, column: str) -> pl.Series:
+    """Whole numbers and stored times stay exact."""
+    cells, mend = table.frame[column], "A step is a number, or a time that begins with its year."
+    if cells.dtype == pl.String:
+        is_date = cells.str.contains(DAY_AND_MONTH).fill_null(False)
+        if is_date.all() and cells.str.extract(DAY_AND_MONTH, 2).n_unique() > 1:
+            table.fail(is_date.to_numpy(), column, f"this may be a day and a month. {mend}")
+        cells = cells.cast(pl.Int64, strict=False)
+    if (cells.dtype.is_integer() or cells.dtype.is_temporal()) and not cells.has_nulls():
+        return cells.to_physical().cast(pl.Int64)
+    return pl.Series(table.numbers(column, np.ones(len(table), bool), mend))

@@ -29,6 +29,10 @@ class Log:
     weight: Float[np.ndarray, "E"] | None = None
     notes: list[str] = field(default_factory=list)
     """How the file was read, where a user might expect otherwise."""
+    dropped: int = 0
+    """Decisions that were left out as incomplete."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The user's own names for the columns that acting needs too."""
 
     def __len__(self) -> int:
         return len(self.first)

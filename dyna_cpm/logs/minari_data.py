@@ -1,6 +1,7 @@
 """A Minari data set as columns."""
 
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,24 @@ import numpy as np
 from dyna_cpm.errors import UserError, require
 from dyna_cpm.logs.schema import flatten
 
+MINARI_ID = r"([\w-]+/)*[\w-]+-v\d+"
 
-def minari_columns(folder: Path) -> dict[str, np.ndarray]:
-    data = folder / "data" if (folder / "data").is_dir() else folder
-    if not (data / "metadata.json").is_file():
-        raise UserError("this folder is no Minari data set: it has no data/metadata.json.")
+
+def find_minari(name: str) -> Path | None:
+    """The data of the set that a folder or an id names. Nothing is downloaded."""
+    folder = Path(name).expanduser()
+    if not folder.exists() and re.fullmatch(MINARI_ID, name):
+        require("minari", "minari", "A Minari id")
+        from minari.storage import get_dataset_path
+
+        if not (folder := get_dataset_path(name)).exists():
+            raise UserError(
+                f"there is no such file or Minari data set. Try: minari download {name}"
+            )
+    return next((x for x in (folder / "data", folder) if (x / "metadata.json").is_file()), None)
+
+
+def minari_columns(data: Path) -> dict[str, np.ndarray]:
     require("minari", "minari", "A Minari data set")
     import gymnasium
     import minari
@@ -44,6 +58,8 @@ def minari_columns(folder: Path) -> dict[str, np.ndarray]:
     columns = defaultdict(list)
     for number, episode in enumerate(episodes):
         # There is one more observation and info than actions, and action t's info is at t + 1.
+        if not len(episode.actions):
+            continue
         ended = bool(episode.terminations[-1])
         rows = len(episode.actions) + (not ended)
         following = {
@@ -58,6 +74,11 @@ def minari_columns(folder: Path) -> dict[str, np.ndarray]:
         for name, values in following.items():
             columns[name].append(np.pad(values, (0, int(not ended))))
         for name, values in flatten(episode.observations, "obs").items():
+            if len(values) <= len(episode.actions):
+                raise UserError(
+                    f"episode {episode.id} has {len(values)} observations for "
+                    f"{len(episode.actions)} actions. It needs one more, from before the first."
+                )
             is_index = isinstance(kinds[name], gymnasium.spaces.Discrete)
             columns[name].append(
                 np.char.add("s", values[:rows].astype(str)) if is_index else values[:rows]

@@ -48,7 +48,7 @@ def sampling_units(
     codes = {name: _codes(table.text(name)) for name in plain}
     group = None
     if column := roles.single.get("group"):
-        table.fail(~table.present(column), column, "every row needs its group.")
+        table.fail(table.lacks(column, []), column, "every row needs its group.")
         check_steady(column, values := _codes(table.text(column)))
         group = values[first]
         if not np.ptp(group):
@@ -90,8 +90,7 @@ def _codes(cells: pl.Series) -> Int[np.ndarray, "N"]:
 
 
 def _repeats_like_an_id(table: Table, name: str, codes: np.ndarray, first: Mask) -> bool:
-    numbers = table.as_numbers(name).drop_nulls()
-    is_measured = numbers.dtype.is_float() and (numbers % 1 != 0).any()
+    is_measured = table.kind(name) == "number" and (table.as_numbers(name) % 1 != 0).any()
     is_steady = np.array_equal(codes, codes[first][np.cumsum(first) - 1])
     if is_measured or not is_steady:
         return False
@@ -108,8 +107,8 @@ def _design_effect(group: Int[np.ndarray, "E"], returns: Float[np.ndarray, "E"])
 
 def _predicts(table: Table, name: str, codes: np.ndarray, reward: Float[np.ndarray, "N"]) -> bool:
     """A one-way analysis of variance, over its values or, for numbers, their deciles."""
-    if (numbers := table.as_numbers(name)).null_count() < len(numbers) / 2 and codes.max() > BINS:
-        codes = _codes(numbers)
+    if table.kind(name) != "label" and codes.max() > BINS:
+        codes = _codes(table.as_numbers(name)) if table.kind(name) == "number" else codes
         codes = codes * BINS // (codes.max() + 1)
     counts = np.bincount(codes + 1)
     freedom = np.count_nonzero(counts) - 1, len(reward) - np.count_nonzero(counts)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from dyna_cpm.logs.files import frame_of
+from dyna_cpm.logs.frames import frame_of
 from dyna_cpm.logs.table import Mask
-from dyna_cpm.storage import write_atomically
+from dyna_cpm.storage import creating
 
 SUFFIXES = (".csv", ".parquet", ".npz")
 KEPT_AT_A_CUT = ("episode", "step", "obs_")
@@ -26,5 +26,5 @@ def write_log(path: Path, columns: dict[str, np.ndarray], acted: Mask) -> None:
             pl.when(pl.Series(acted)).then(pl.col(decided)).name.keep()
         )
         frame.write_csv(content) if suffix == ".csv" else frame.write_parquet(content)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content.getvalue())
+    with creating(path) as partial:
+        partial.write_bytes(content.getvalue())

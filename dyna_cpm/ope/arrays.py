@@ -4,6 +4,8 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
+from dyna_cpm.arrays import namespace
+
 Rows = Bool[np.ndarray, "N"]
 PerRow = Float[np.ndarray, "N"]
 PerAction = Float[np.ndarray, "N A"]
@@ -19,7 +21,7 @@ def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
 def restrict(policy: PerAction, allowed: Bool[np.ndarray, "N A"]) -> PerAction:
     """`policy` among the allowed actions; uniform where it gives them nothing."""
     policy = policy * allowed
-    policy = np.where(policy.any(-1, keepdims=True), policy, allowed)
+    policy = namespace(policy).where(policy.any(-1, keepdims=True), policy, allowed)
     return policy / policy.sum(-1, keepdims=True)
 
 

@@ -10,20 +10,20 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from dyna_cpm.errors import UserError
+from dyna_cpm.errors import UserError, suggest
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.interfaces import Memory, Percept
+from dyna_cpm.logs.env_terms import action_labels, env_actions, to_env
 from dyna_cpm.logs.layout import normal
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import Label
+from dyna_cpm.logs.translation import from_log, placed, with_actions
 from dyna_cpm.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, restrict
 from dyna_cpm.ope.assist import assisting
-from dyna_cpm.ope.engine import Evaluated
+from dyna_cpm.ope.engine import Evaluated, constant_policy
 from dyna_cpm.ope.ensemble import Ensemble
-from dyna_cpm.ope.env_terms import action_labels, env_actions, to_env
 from dyna_cpm.ope.estimators import Shares
-from dyna_cpm.ope.translation import from_log, placed, with_actions
 
 BATCH = 4096
 
@@ -48,35 +48,43 @@ def from_ensemble(ensemble: Ensemble, log: Log) -> Candidate:
     shares, notes = ensemble.fingerprints.shares(log, features, len(ensemble)), []
     log, places = with_actions(log, ensemble.schema.actions)
     previous = np.argmax(np.roll(log.action, 1)[:, None] == places, axis=1)
-    at, unknown = ensemble.situations(seen, log.available[:, places], log.first, previous)
+    at, novelty = ensemble.situations(seen, log.available[:, places], log.first, previous)
     if not at.available.any(1).all():
         raise UserError("In some rows of this log none of the policy's actions is available.")
 
     def decide(index: int, episodes: Episodes) -> tuple[PerAction, PerRow]:
         rows = episodes[log.episode]
-        policy, value = ensemble.along(index, at.take(rows), unknown[rows])
+        policy, value = ensemble.along(index, at.take(rows), novelty[rows])
         return placed(policy, places, log.num_actions), value
 
-    if known := int(np.sum(shares.max(0) == 1)):
+    if known := int(np.sum(shares.min(0) == 0)):
         notes.append(
             f"The policy was fitted to {known:,} of these {len(log.starts):,} episodes. Each of "
             "those counts only for the part of the policy from which it was held out."
         )
     if not shares.any(1).all():
         raise UserError("The policy was fitted to these very episodes. Use a larger or newer log.")
-    if unknown.any():
+    if novelty.any():
         notes.append(
-            f"{unknown.sum():,} rows hold a category that the policy never saw. It is valued as if "
-            "it acted there as its logger did on average."
+            f"{np.count_nonzero(novelty):,} rows hold a category that the policy never saw, or a "
+            "number far outside its log's range. There it does as its logger did."
         )
     policies = [Evaluated(partial(decide, index)) for index in range(len(ensemble))]
     return Candidate(log, policies, shares, ensemble.description.value, notes)
 
 
+def from_constant(action: str, log: Log) -> Candidate:
+    labels = [str(label) for label in log.schema.actions]
+    if normal(action) not in map(normal, labels):
+        raise UserError(f"The log has no action '{action}'. {suggest(action, labels)}")
+    policy = constant_policy(log, [*map(normal, labels)].index(normal(action)))
+    return Candidate(log, [policy], np.ones((1, len(log.starts))))
+
+
 def from_agents(architecture: Architecture, weights: Weights, log: Log) -> Candidate:
     spec, agents = architecture.spec, len(weights.units.value_mean)
     previous = np.roll(env_actions(log.schema, spec)[log.action], 1)
-    percepts = (to_env(log, spec), log.first, previous)
+    percepts = (to_env(log.schema, spec, log.observations, log.available), log.first, previous)
     log, places = with_actions(log, list(action_labels(spec)))
 
     def decide(index: int, episodes: Episodes) -> tuple[PerAction, PerRow]:

@@ -8,8 +8,8 @@ from dyna_cpm.envs.pools import HostEnv
 from dyna_cpm.experience.behaviors import Behavior
 from dyna_cpm.experience.recording import record
 from dyna_cpm.interfaces import Environment
+from dyna_cpm.logs.env_terms import action_labels, observation_columns
 from dyna_cpm.logs.table import Mask
-from dyna_cpm.ope.env_terms import action_labels, observation_columns
 from dyna_cpm.sampling import choose
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dyna_cpm.logs.log import Log
-from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow
+from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, restrict
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy, Situations
 
@@ -72,6 +72,14 @@ class Engine(Protocol):
 
     def copy_logger(self, fold: int) -> "RowPolicy | RecurrentMember": ...
 
+    def always(self, action: int) -> Evaluated:
+        """The policy that takes this action wherever it is available."""
+        ...
+
+    def chances(self, episodes: Episodes) -> PerAction:
+        """The logger's on the rows of these episodes, as recorded or else as fitted."""
+        ...
+
     def shows_hidden_cause(self) -> bool:
         """Whether the logger's mind predicts outcomes that the observations do not."""
         ...
@@ -90,6 +98,16 @@ class Engine(Protocol):
     def comparisons(self, members: "list[RowPolicy | RecurrentMember]") -> dict[str, np.ndarray]:
         """What simpler models claim, as samples by name, for a reader to see what was spared."""
         ...
+
+
+def constant_policy(log: Log, action: int) -> Evaluated:
+    """Where the action is not available, it takes the others alike."""
+
+    def decide(episodes: Episodes) -> tuple[PerAction, PerRow]:
+        available = log.available[episodes[log.episode]]
+        return restrict(np.eye(log.num_actions)[action], available), np.zeros(len(available))
+
+    return Evaluated(decide)
 
 
 def draw_folds(log: Log, count: int, seed: int) -> Folds:

@@ -51,6 +51,12 @@ class Valuation:
         is_cross_fitted = not self.counted.all()
         return gain.widened(is_cross_fitted * SHARED_LUCK * gain.standard_error**2)
 
+    def lead_over(self, other: "Valuation") -> Scores:
+        """Whichever of the two was fitted to this log."""
+        lead = self.headline - other.headline
+        is_cross_fitted = not (self.counted.all() and other.counted.all())
+        return lead.widened(is_cross_fitted * SHARED_LUCK * lead.standard_error**2)
+
 
 def corrected_scores(log: Log, nuisances: Nuisances, return_variance: float) -> Scores:
     """The model's value, plus an episode's residuals weighted by how much the policy needs them.

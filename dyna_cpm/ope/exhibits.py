@@ -3,16 +3,15 @@
 import numpy as np
 
 from dyna_cpm.evaluation.calibration import Bin
+from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.figures import BLUE, GREEN, GREY, ORANGE, panels, reliability
-from dyna_cpm.evaluation.report import Exhibit, Listing
+from dyna_cpm.evaluation.report import Brief, Exhibit, Listing
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import Label
-from dyna_cpm.ope.arrays import PerAction, distinct_rows
-from dyna_cpm.ope.engine import Evaluated
-from dyna_cpm.ope.summaries import LogValue
+from dyna_cpm.ope.briefing import Changes, Constant, Outlook
+from dyna_cpm.ope.summaries import CLAIMS, LogValue
 
 LISTED = 12
-LISTED_ROWS = 50_000
 NAMES = {
     "causal_model": "Causal model, corrected",
     "fitted_q": "Fitted Q evaluation",
@@ -23,10 +22,38 @@ NAMES = {
     "one_step_model": "A one-step model's claim",
     "non_causal_model": "A non-causal model's claim",
 }
+VERDICTS = {
+    "improved": "Improved: the policy beats what is done now",
+    "conditional": "Conditional: the policy beats what is done now, if the log omits nothing",
+    "not shown": "Not shown: this log cannot tell whether the policy is better",
+    "worse": "Worse: keep what is done now",
+}
+
+
+def brief(summary: LogValue, log: Log) -> Brief:
+    unit = "decision" if log.is_one_step else "episode"
+    gain, behavior = summary.improvement, summary.behavior_value
+    is_ratio = behavior.low > 0 and log.reward.min() >= 0
+    relative = f" ({gain.mean / behavior.mean:+.0%})" if is_ratio else ""
+    figures = [
+        (f"Gain per {unit}", f"{gain.mean:+.3g}{relative}", _range(gain)),
+        ("With the policy", f"{summary.predicted_value.mean:.4g}", _range(summary.predicted_value)),
+        ("As logged", f"{behavior.mean:.4g}", _range(behavior)),
+    ]
+    basis = f"From {summary.episodes:,} {unit}s. Ranges are 95% intervals of the mean reward"
+    if not log.is_one_step:
+        basis += " in an episode"
+        basis += f", discounted by {summary.discount:g} a step" if summary.discount < 1 else ""
+    listings = [_changes(summary.changes, log.schema.actions, is_exact=bool(summary.rules))]
+    listings += [_drivers(summary.drivers)] if summary.drivers else []
+    listings += [_constants(summary.constant_actions)] if summary.constant_actions else []
+    if summary.outlook and len(summary.outlook.plans) > 1:
+        listings.append(_outlook(summary.outlook, unit))
+    return Brief(VERDICTS[summary.verdict], summary.verdict, figures, f"{basis}.", listings)
 
 
 def estimates(summary: LogValue) -> Exhibit:
-    found = [(key, name, getattr(summary.estimates, key)) for key, name in NAMES.items()]
+    found = [(key, NAMES[key], value) for key, value in summary.distinct_estimates().items()]
     found += [
         ("real", "Real value", summary.real_value),
         ("old", "Logged behavior", summary.behavior_value),
@@ -39,10 +66,10 @@ def estimates(summary: LogValue) -> Exhibit:
             label = f"{name} (reported)" if key == summary.estimator else name
             arms = [[value.mean - value.low], [value.high - value.mean]]
             style = {"fmt": "o", "capsize": 3, "color": colors.get(key, GREY)}
-            axes.errorbar(value.mean, label, xerr=None if "claim" in name else arms, **style)
+            axes.errorbar(value.mean, label, xerr=None if key in CLAIMS else arms, **style)
     axes.axvline(summary.behavior_value.mean, color=GREY, linestyle="--", linewidth=1)
     axes.invert_yaxis()
-    axes.set_xlabel("Value from the start of an episode")
+    axes.set_xlabel("Value")
     caption = (
         "Every estimate that this log permits, with 95% intervals. A model's claim is not checked "
         "against held-out episodes, and has none."
@@ -83,35 +110,56 @@ def coverage(log: Log) -> list[Listing]:
     return [Listing("Coverage", caption, ["", *(labels[a] for a in shown)], rows)]
 
 
-def departures(whole: Log, policies: list[Evaluated]) -> Listing:
-    """By observation where they recur, and otherwise by the logged action."""
-    episodes = np.arange(len(whole.starts)) % (1 + len(whole) // LISTED_ROWS) == 0
-    log, labels = whole.select(episodes), whole.schema.actions
-    new = np.mean([policy.decide(episodes)[0] for policy in policies], axis=0)
-    examples, kind = distinct_rows(log.encoded)
-    if not (recur := 10 * len(examples) <= len(log)):
-        _, examples, kind = np.unique(log.action, return_index=True, return_inverse=True)
-
-    def sums(per_action: PerAction) -> np.ndarray:
-        return np.stack([np.bincount(kind, x * log.row_weights) for x in per_action.T], axis=1)
-
-    before, after = sums(log.action[:, None] == np.arange(log.num_actions)), sums(new)
-    moved, rows, listed = np.abs(after - before).sum(1) / 2, before.sum(1), []
-    ranked = np.argsort(-moved, kind="stable")
-    for index in ranked[moved[ranked] > 0.05 * rows[ranked]][:LISTED]:
-        seen = log.schema.decode(log.observations, int(examples[index])).items()
-        shown = [f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in seen]
-        where = [", ".join(shown)[:160] or "Always"] * recur
-        old, now = (_describe(x[index] / rows[index], labels) for x in (before, after))
-        listed.append([*where, f"{rows[index] / rows.sum():.1%}", old, now])
+def _changes(changes: Changes, actions: list[Label], is_exact: bool) -> Listing:
+    fidelity = f"These rules sum it up, and give {changes.agreement:.0%} of its decisions."
     caption = (
-        f"It would change {moved.sum() / rows.sum():.0%} of the logged decisions. The commonest "
-        "changes are listed."
+        f"It would change {changes.changed:.0%} of the logged decisions. "
+        f"{'These rules are the policy.' if is_exact else fidelity}"
     )
-    header = ["Observation"] * recur + ["Share of rows", "Logged", "New"]
-    return Listing("Where the policy departs from the logger", caption, header, listed)
+    header = ["Rule", "Action", "Share of decisions", "As logged", "With the policy"]
+    rows = [
+        [x.premise, x.conclusion, f"{x.share:.0%}", _mix(x.logged, actions), _mix(x.new, actions)]
+        for x in changes.segments
+    ]
+    return Listing("What the policy does", caption, header, rows)
 
 
-def _describe(policy: np.ndarray, actions: list[Label]) -> str:
-    likeliest = [a for a in np.argsort(-policy, kind="stable")[:3] if policy[a] >= 0.005]
-    return ", ".join(f"{actions[a]} ({policy[a]:.0%})" for a in likeliest)
+def _drivers(drivers: dict[str, float]) -> Listing:
+    caption = "The share of the policy's decisions that change when one feature is shuffled."
+    rows = [[name, f"{share:.0%}"] for name, share in drivers.items()]
+    return Listing("What drives it", caption, ["Feature", "Decisions that change"], rows)
+
+
+def _constants(constants: list[Constant]) -> Listing:
+    caption = f"Each action wherever it is available, for up to {LISTED} of the commonest."
+    rows = [
+        [
+            x.action,
+            f"{x.value.mean:.4g}",
+            _range(x.value),
+            f"{x.improvement.mean:+.3g}",
+            _range(x.improvement),
+        ]
+        for x in constants
+    ]
+    header = ["Always", "Value", "Range", "Gain", "Range"]
+    return Listing("One action for everyone", caption, header, rows)
+
+
+def _outlook(outlook: Outlook, unit: str) -> Listing:
+    rows = [
+        [f"{x.exploration:.0%} at random" if x.exploration else "As now", f"{x.more_episodes:,}"]
+        for x in outlook.plans
+    ]
+    header = ["How actions are chosen", f"More {unit}s"]
+    caption = f"Roughly, to show a gain of {outlook.gain:.2g} four times in five."
+    return Listing("What would settle it", caption, header, rows)
+
+
+def _range(estimate: Estimate) -> str:
+    return f"{estimate.low:.3g} to {estimate.high:.3g}"
+
+
+def _mix(shares: list[float], actions: list[Label]) -> str:
+    likeliest = [a for a in np.argsort(shares)[::-1][:3] if shares[a] >= 0.005]
+    return ", ".join(f"{actions[a]} ({shares[a]:.0%})" for a in likeliest)

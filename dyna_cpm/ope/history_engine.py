@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.agent.histories import Histories
+from dyna_cpm.agent.histories import CERTAIN, Histories
 from dyna_cpm.agent.history_model import HistoryModel
 from dyna_cpm.agent.prediction import Reading, Simulation, play, read, value_samples
 from dyna_cpm.agent.recurrent_policy import RecurrentPolicy
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, backward_sum, restrict
+from dyna_cpm.ope.budgets import ByAction, limits_of, prices_for
 from dyna_cpm.ope.counting.counts import Counts
 from dyna_cpm.ope.counting.fitted_q import fit_q
 from dyna_cpm.ope.dependence import intent_predicts, outcomes, predicts, propensity_varies
@@ -97,7 +98,10 @@ class HistoryEngine:
         noise = np.sqrt(np.average((log.reward - reading.reward) ** 2, weights=log.row_weights))
         training, rng = self.folds != fold, self._rng(LEARN, fold)
         kinds = [False, True] if self.experiment.network.memory else [False]
-        policies = [self.histories.learn_policy(model, training, noise, x, rng) for x in kinds]
+        learned = (
+            self.histories.learn_policy(model, training, noise, x, rng, self._limits) for x in kinds
+        )
+        policies = [self._within_budget(policy, fold) for policy in learned]
 
         def merit(policy: RecurrentPolicy) -> float:
             """Memory must earn its place: it is also one more way to exploit the model's errors."""
@@ -110,7 +114,17 @@ class HistoryEngine:
         log, chances = self.log, self.logger.chances
         if log.schema.assists or chances is None:
             chances = np.eye(log.num_actions)[log.intended if log.schema.assists else log.action]
-        return RecurrentMember(self._imitate(restrict(chances, log.available), fold))
+        copy = self._imitate(restrict(chances, log.available), fold)
+        return RecurrentMember(self._within_budget(copy, fold))
+
+    def always(self, action: int) -> Evaluated:
+        return Evaluated.of(RecurrentMember(self.histories.constant_policy(action)), self.log)
+
+    def chances(self, episodes: Episodes) -> PerAction:
+        log = self.log
+        usual = np.bincount(log.action, log.row_weights, log.num_actions)
+        known, rows = self.logger.chances, episodes[log.episode]
+        return restrict(usual, log.available[rows]) if known is None else known[rows]
 
     def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
         """Each fold's rows get theirs from the model that was fitted without that fold."""
@@ -176,6 +190,26 @@ class HistoryEngine:
         """The non-causal model, which is not told the logger's mind."""
         histories = replace(self.histories, backdoor=None)
         return histories, histories.fit_model(self.folds != 0, self._rng(BLIND))
+
+    @property
+    def _limits(self) -> ByAction | None:
+        return limits_of(self.experiment.log.budget, self.log)
+
+    def _within_budget(self, policy: RecurrentPolicy, fold: int) -> RecurrentPolicy:
+        """Learning comes close to the limits. Prices on the logits take away what is still over."""
+        if (limits := self._limits) is None:
+            return policy
+
+        def at_prices(prices: ByAction) -> RecurrentPolicy:
+            return replace(policy, greedy=np.bool_(False), prices=prices.astype(np.float32))
+
+        def usage(prices: ByAction) -> ByAction:
+            model, everything = self.models[fold], self.folds >= 0
+            played = play(self.histories, model, at_prices(prices), everything, self._rng(PLAY))
+            reached = np.cumprod(played.survival, axis=1) / np.maximum(played.survival, 1e-30)
+            return np.bincount(played.action.ravel(), reached.ravel(), len(limits)) / reached.sum()
+
+        return at_prices(prices_for(usage, limits, CERTAIN, steps=10))
 
     def _as_network(
         self, evaluated: Evaluated, episodes: Episodes

@@ -5,9 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from dyna_cpm.arrays import namespace, softmax
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import PerAction, PerRow, restrict
-from dyna_cpm.ope.predictors import Predictor
+from dyna_cpm.ope.predictors import Encoded, Predictor
+
+Allowed = Bool[np.ndarray, "N A"]
+DISTRUST = 200
+"""In units of softness, how far an action that is not trusted ranks below the others."""
 
 
 class Situations(NamedTuple):
@@ -38,6 +43,10 @@ class RowPolicy(NamedTuple):
     """Times the logarithm of the logger's probability, this is added to the preference."""
     least_chance: float = 0.0
     """An action that the logger takes less often is not trusted."""
+    prices: Float[np.ndarray, "A"] | None = None
+    """Taken from the preferences, to keep to a budget."""
+    softness: float = 0.0
+    """With prices it draws among near ties, so that a budget can split a group of like rows."""
 
     def blank_memory(self, episodes: int) -> Any:
         return ()
@@ -46,23 +55,52 @@ class RowPolicy(NamedTuple):
         return *self.along(at), memory
 
     def along(self, at: Situations) -> tuple[PerAction, PerRow]:
-        q, logger = self.q(at.encoded), self.logger(at.encoded)
-        preference = q if self.preference is None else self.preference(at.encoded)
+        q, preference, logger = self.predictions(at.encoded)
         policy = self.choose(preference, logger, at.available)
-        return policy, np.einsum("na,na->n", policy, q)
+        return policy, (policy * q).sum(1)
 
-    def choose(
-        self, preference: PerAction, logger: PerAction, available: Bool[np.ndarray, "N A"]
-    ) -> PerAction:
-        logger = restrict(np.maximum(logger, 0), available)
-        trusted = available & np.isfinite(preference) & (logger >= self.least_chance)
-        score = np.where(trusted, preference + self.caution * np.log(logger + 1e-12), -np.inf)
-        preferred = np.arange(score.shape[1]) == score.argmax(1)[:, None]
-        return np.where(trusted.any(1, keepdims=True), preferred, logger)
+    def predictions(self, encoded: Encoded) -> tuple[PerAction, PerAction, PerAction]:
+        """Values, preferences and the logger's probabilities."""
+        q = self.q(encoded)
+        return q, q if self.preference is None else self.preference(encoded), self.logger(encoded)
+
+    def choose(self, preference: PerAction, logger: PerAction, available: Allowed) -> PerAction:
+        if self.prices is not None:
+            return self.at_prices(self.scores(preference, logger, available), self.prices)
+        xp = namespace(available)
+        score, trusted, logger = self._guard(preference, logger, available)
+        preferred = (
+            xp.arange(score.shape[1]) == xp.where(trusted, score, -np.inf).argmax(1)[:, None]
+        )
+        return xp.where(trusted.any(1, keepdims=True), preferred, logger)
+
+    def scores(self, preference: PerAction, logger: PerAction, available: Allowed) -> PerAction:
+        """Of every available action: a budget or a rule may force one that is not trusted."""
+        xp = namespace(available)
+        score, trusted, logger = self._guard(preference, logger, available)
+        least = xp.where(trusted, score, np.inf).min(1, keepdims=True)
+        score = xp.where(trusted, score, least - DISTRUST * self.softness)
+        copying = self.softness * xp.log(logger + 1e-12)
+        return xp.where(available, xp.where(trusted.any(1, keepdims=True), score, copying), -np.inf)
+
+    def at_prices(self, scores: PerAction, prices: Float[np.ndarray, "A"]) -> PerAction:
+        return softmax((scores - prices) / self.softness)
+
+    def _guard(
+        self, preference: PerAction, logger: PerAction, available: Allowed
+    ) -> tuple[PerAction, Allowed, PerAction]:
+        xp = namespace(available)
+        logger = restrict(xp.maximum(logger, 0), available)
+        trusted = available & (preference > -np.inf) & (logger >= self.least_chance)
+        return preference + self.caution * xp.log(logger + 1e-12), trusted, logger
 
     @property
     def is_copy(self) -> bool:
         return self.least_chance > 1
+
+    def unguarded(self) -> "RowPolicy":
+        """Prices belong to the preferences that they were found for, so with them it stays."""
+        return RowPolicy(self.q, self.logger) if self.prices is None else self
 
     def copying(self) -> "RowPolicy":
         """The policy that trusts nothing."""

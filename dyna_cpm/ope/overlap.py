@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, UInt64
 
-from dyna_cpm.logs.layout import normal
+from dyna_cpm.logs.layout import Layout, normal
 from dyna_cpm.logs.log import Log
 
 Hashes = UInt64[np.ndarray, "E"]
@@ -83,7 +83,7 @@ def _contents(log: Log, features: list[str]) -> Hashes:
         _mix(rows + _bits(log.reward + 0.0)) + _of_text(log.schema.actions)[log.action] * log.acted
     )
     by_name = {normal(feature.name): feature for feature in log.schema.features}
-    for feature in (by_name[normal(name)] for name in features):
+    for feature in (by_name[Layout.needed_column(name, list(by_name))] for name in features):
         values = log.observations[feature.name].reshape(len(log), -1)
         words = None if feature.categories is None else _of_text(feature.categories)
         for column in values.T:

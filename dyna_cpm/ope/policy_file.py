@@ -34,7 +34,7 @@ def save_ensemble(ensemble: Ensemble, run: RunFolder) -> None:
             return {"kind": type(x).__name__, "fields": describe(x._asdict())}
         if network := getattr(x, "network", None):
             shape = {"spec": asdict(network.spec), "settings": network.settings.model_dump()}
-            fields = {name: getattr(network, name) for name in ("units", "greedy", "params")}
+            fields = {x: getattr(network, x) for x in ("units", "greedy", "params", "prices")}
             return {"kind": RECURRENT, "fields": describe(fields), **shape}
         if isinstance(x, dict):
             return {"items": {key: describe(value) for key, value in x.items()}}

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from jaxtyping import Float, Int
 
+from dyna_cpm.arrays import namespace, softmax
 from dyna_cpm.ope.arrays import PerAction, PerRow
 
 Encoded = Float[np.ndarray, "N D"]
 BLOCK = 2**16
 """Rows times trees, or times units, that are computed at once."""
+SWEPT_ROWS, SWEPT_NODES = 2000, 64
+"""From this many rows, and up to this many nodes in a tree, a sweep is faster than a walk."""
 
 
 class Perceptron(NamedTuple):
@@ -27,12 +29,15 @@ class Perceptron(NamedTuple):
         return _in_blocks(self._block, encoded, max(w.shape[1] for w in self.weights))
 
     def _block(self, encoded: Encoded) -> PerAction:
-        codes, numbers = np.split(encoded, [len(self.offsets)], axis=1)
-        x = numbers @ self.weights[0] + self.biases[0]
-        x += self.embedding[codes.astype(int) + self.offsets].sum(1)
+        xp, categories = namespace(encoded), len(self.offsets)
+        x = encoded[:, categories:] @ self.weights[0] + self.biases[0]
+        for column, offset in enumerate(self.offsets):
+            x += xp.take(self.embedding, encoded[:, column].astype(int) + offset, axis=0)
         for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
-            normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
-            x = np.maximum(normal, 0) @ weight + bias
+            # Means as products, which are several times as fast. The scale can wait for the layer.
+            average = np.full((len(weight), 1), 1 / len(weight), x.dtype)
+            x -= x @ average
+            x = (xp.maximum(x, 0) @ weight) / xp.sqrt((x * x) @ average + 1e-5) + bias
         return x
 
 
@@ -47,18 +52,40 @@ class Forest(NamedTuple):
     values: Float[np.ndarray, "nodes A"]
 
     def __call__(self, encoded: Encoded) -> PerAction:
-        return _in_blocks(self._block, encoded, len(self.roots) * self.values.shape[1])
+        is_shallow = len(self.feature) <= SWEPT_NODES * len(self.roots)
+        if namespace(encoded) is np and len(encoded) >= SWEPT_ROWS and is_shallow:
+            return self._sweep(np.asfortranarray(encoded))
+        return _in_blocks(self._walk, encoded, len(self.roots) * self.values.shape[1])
 
-    def _block(self, encoded: Encoded) -> PerAction:
-        node = np.tile(self.roots.astype(np.intp), (len(encoded), 1))
+    def _walk(self, encoded: Encoded) -> PerAction:
+        """Every row goes down every tree, a level at a time."""
+        xp = namespace(encoded)
+        node = xp.tile(self.roots.astype(np.intp), (len(encoded), 1))
+        flat = encoded.ravel()
         row = encoded.shape[1] * np.arange(len(encoded))[:, None]
-        is_moving = self.children.max() > 0
-        while is_moving:
-            entry = encoded.take(row + self.feature.take(node), mode="clip")
-            child = self.children.take(2 * node + (entry > self.threshold.take(node)))
-            # Only steps forward are taken, so that a damaged file cannot make this loop.
-            is_moving, node = np.any(child > node), np.maximum(child, node)
-        return self.values.take(node, axis=0).sum(1)
+        # Only steps forward are taken, so that a damaged file cannot make this loop.
+        level = self.roots
+        while len(level := np.unique(self.children[level][self.children[level] > level[:, None]])):
+            entry = xp.take(flat, row + xp.take(self.feature, node), mode="clip")
+            goes_right = entry > xp.take(self.threshold, node)
+            node = xp.maximum(xp.take(self.children, 2 * node + goes_right), node)
+        return xp.take(self.values, node, axis=0).sum(1)
+
+    def _sweep(self, encoded: Encoded) -> PerAction:
+        """For many rows: each node compares a whole column, and picks a leaf by sums of bytes."""
+        total = np.zeros((len(encoded), self.values.shape[1]))
+        ends = [*self.roots[1:].tolist(), len(self.feature)]
+        for root, end in zip(self.roots.tolist(), ends, strict=True):
+            leaf: list[Any] = list(
+                np.arange(end - root).astype(np.min_scalar_type(end - root))[:, None]
+            )
+            for node in reversed(range(root, end)):
+                if (children := self.children[node] - root)[0] > 0:
+                    left, right = leaf[children[0]], leaf[children[1]]
+                    goes_right = encoded[:, self.feature[node]] > float(self.threshold[node])
+                    leaf[node - root] = left + goes_right.view(np.uint8) * (right - left)
+            total += self.values[root:end].take(leaf[0], axis=0, mode="wrap")
+        return total
 
 
 class Sum(NamedTuple):
@@ -67,7 +94,7 @@ class Sum(NamedTuple):
 
     def __call__(self, encoded: Encoded) -> PerAction:
         terms = zip(self.weights, self.parts, strict=True)
-        return np.asarray(sum(weight * part(encoded) for weight, part in terms))
+        return namespace(encoded).asarray(sum(weight * part(encoded) for weight, part in terms))
 
 
 class ByAction(NamedTuple):
@@ -76,21 +103,21 @@ class ByAction(NamedTuple):
     parts: list["Predictor"]
 
     def __call__(self, encoded: Encoded) -> PerAction:
-        return np.hstack([part(encoded) for part in self.parts])
+        return namespace(encoded).hstack([part(encoded) for part in self.parts])
 
 
 class Softmax(NamedTuple):
     logits: "Predictor"
 
     def __call__(self, encoded: Encoded) -> PerAction:
-        return scipy.special.softmax(self.logits(encoded), axis=1)
+        return softmax(self.logits(encoded))
 
 
 class Logistic(NamedTuple):
     logits: "Predictor"
 
     def __call__(self, encoded: Encoded) -> PerAction:
-        return scipy.special.expit(self.logits(encoded))
+        return (1 + namespace(encoded).tanh(self.logits(encoded) / 2)) / 2
 
 
 class Segments(NamedTuple):
@@ -102,8 +129,9 @@ class Segments(NamedTuple):
     @staticmethod
     def powers(numbers: Float[np.ndarray, "N C"]) -> Float[np.ndarray, "N 1+2*C"]:
         """1, the numbers with their tails restored, and the squares of those."""
-        plain = np.sinh(numbers.astype(float))
-        return np.column_stack([np.ones(len(plain)), plain, plain**2])
+        xp = namespace(numbers)
+        plain = xp.sinh(numbers.astype(float))
+        return xp.column_stack([np.ones(len(plain)), plain, plain**2])
 
     @property
     def numbers(self) -> int:
@@ -111,11 +139,12 @@ class Segments(NamedTuple):
 
     def __call__(self, encoded: Encoded) -> Encoded:
         segment = self._from_densities(encoded, lambda x: x.argmax(1))
-        return np.column_stack([encoded[:, : -self.numbers], segment]).astype(np.float32)
+        codes = encoded[:, : -self.numbers]
+        return namespace(encoded).column_stack([codes, segment]).astype(np.float32)
 
     def doubt(self, encoded: Encoded) -> PerRow:
         """The chance that a row belongs to another segment than its likeliest."""
-        return self._from_densities(encoded, lambda x: 1 - scipy.special.softmax(x, 1).max(1))
+        return self._from_densities(encoded, lambda x: 1 - softmax(x).max(1))
 
     def _from_densities(self, encoded: Encoded, function: Callable[[Encoded], PerRow]) -> PerRow:
         def block(encoded: Encoded) -> PerRow:
@@ -141,5 +170,7 @@ def constant(values: Float[np.ndarray, "A"]) -> Forest:
 
 
 def _in_blocks(function: Callable[[Encoded], PerAction], encoded: Encoded, width: int) -> PerAction:
-    blocks = np.array_split(np.ascontiguousarray(encoded), 1 + len(encoded) * width // BLOCK)
+    if len(encoded) <= 1:
+        return function(encoded)
+    blocks = np.array_split(encoded, 1 + len(encoded) * width // BLOCK)
     return np.concatenate([function(block) for block in blocks])

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from dyna_cpm.agent.recurrent_policy import RecurrentPolicy, Seen
+from dyna_cpm.arrays import namespace
 from dyna_cpm.interfaces import Memory
 from dyna_cpm.ope.arrays import PerAction, PerRow
 from dyna_cpm.ope.members import Situations
@@ -22,8 +23,10 @@ class RecurrentMember(NamedTuple):
 
     def step(self, memory: Memory, at: Situations) -> tuple[PerAction, PerRow, Memory]:
         """One decision in each of several episodes."""
-        output, memory = _decide(self.network, memory, Seen._make(x[:, None] for x in at))
-        return *_split(np.asarray(output, float)[:, 0]), memory
+        xp = namespace(at.first)
+        decide = _decide if xp is np else _outputs
+        output, memory = decide(self.network, memory, Seen._make(x[:, None] for x in at))
+        return *_split(xp.asarray(output, float)[:, 0]), memory
 
     def along(self, at: Situations) -> tuple[PerAction, PerRow]:
         """The decisions of whole episodes, one after another."""
@@ -35,11 +38,13 @@ class RecurrentMember(NamedTuple):
         return _split(np.concatenate(outputs)[:rows])
 
 
-@compiled
-def _decide(network: RecurrentPolicy, memory: Memory, seen: Seen) -> tuple:
+def _outputs(network: RecurrentPolicy, memory: Memory, seen: Seen) -> tuple:
     """The probabilities and then the value, in one array: a transfer costs more than the sums."""
     logits, value, memory = network.unroll(memory, seen)
     return jax.numpy.concatenate([network.probabilities(logits), value[..., None]], -1), memory
+
+
+_decide = compiled(_outputs)
 
 
 def _split(output: np.ndarray) -> tuple[PerAction, PerRow]:

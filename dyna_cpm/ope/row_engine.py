@@ -7,8 +7,9 @@ import numpy as np
 
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, ratio, restrict
+from dyna_cpm.ope.budgets import limits_of, priced_on_rows
 from dyna_cpm.ope.dependence import intent_predicts
-from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, side_by_side
+from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, constant_policy, side_by_side
 from dyna_cpm.ope.estimators import corrected_scores, return_spread
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
@@ -83,6 +84,12 @@ class RowEngine:
         least_chance = 0.0 if log.schema.assists else min(0.01, 0.1 / log.num_actions)
         unguarded = self.policies[fold]._replace(least_chance=least_chance)
         candidates = [unguarded._replace(caution=spread * caution) for caution in CAUTIONS]
+        if not self.experiment.log.rules:
+            candidates.append(unguarded.copying())
+        limits = limits_of(self.experiment.log.budget, self.log)
+        if limits is not None and not self.experiment.log.rules:
+            held_out = q[others], chances[others]
+            candidates = [priced_on_rows(x, self.log, others, held_out, limits) for x in candidates]
 
         def lower_bound(candidate: RowPolicy) -> float:
             policy = candidate.choose(q[others], chances[others], log.available)
@@ -94,12 +101,22 @@ class RowEngine:
             gain = (scores - Scores(log, log.reward)).estimate
             return gain.mean - self.experiment.log.evidence * (gain.mean - gain.low)
 
-        if log.groups.max() == 0:
-            return self.copy_logger(fold)
-        return max([self.copy_logger(fold), *reversed(candidates)], key=lower_bound)
+        best = max(reversed(candidates), key=lower_bound) if log.groups.max() else candidates[-1]
+        if best.prices is None or limits is None:
+            return best
+        everyone = self.folds >= 0
+        return priced_on_rows(
+            best, self.log, everyone, best.predictions(self.log.encoded)[1:], limits
+        )
 
     def copy_logger(self, fold: int) -> RowPolicy:
         return self.policies[fold].copying()
+
+    def always(self, action: int) -> Evaluated:
+        return constant_policy(self.log, action)
+
+    def chances(self, episodes: Episodes) -> PerAction:
+        return (self.own.chances if self.logger.chances is None else self.logger.chances)[episodes]
 
     def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
         found = self._nuisances(evaluated.decide(episodes)[0], episodes)

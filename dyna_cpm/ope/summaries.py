@@ -1,16 +1,20 @@
 """What the commands that read a log return."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dyna_cpm.evaluation.calibration import Bin, Verdict
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.evaluation.summary import DETAIL, Summary
+from dyna_cpm.ope.briefing import Changes, Constant, Outlook
 from dyna_cpm.ope.engine import Engine, Method
 from dyna_cpm.ope.estimators import Valuation
 from dyna_cpm.ope.scores import Scores
 from dyna_cpm.ope.sensitivity import robustness
 from dyna_cpm.ope.statements import Conclusion, assumptions, cautions, conclude, explain
+
+CLAIMS = ("model", "one_step_model", "non_causal_model")
+"""What models say, unchecked. Their intervals leave out their own error, and are not shown."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,14 @@ class LogValue(Summary):
     discount: float
     episodes: int
     decisions: int
+    dropped_rows: int
+    """Left out as incomplete."""
+    changes: Changes = field(metadata=DETAIL)
+    rules: list[str] | None = field(default=None, metadata=DETAIL)
+    """With `--rules`: the policy itself."""
+    drivers: dict[str, float] = field(default_factory=dict, metadata=DETAIL)
+    constant_actions: list[Constant] = field(default_factory=list, metadata=DETAIL)
+    outlook: Outlook | None = field(default=None, metadata=DETAIL)
     assumptions: list[str] = field(metadata=DETAIL)
 
     @classmethod
@@ -56,6 +68,7 @@ class LogValue(Summary):
         valuation: Valuation,
         behavior: Scores,
         discount: float,
+        changes: Changes,
         notes: list[str],
         real_value: Estimate | None = None,
         **claims: Estimate,
@@ -82,8 +95,37 @@ class LogValue(Summary):
             discount=discount,
             episodes=len(log.starts),
             decisions=int(log.acted.sum()),
+            dropped_rows=log.dropped,
+            changes=changes,
             assumptions=assumptions(engine),
         )
+
+    def with_outlook(self, outlook: Outlook | None) -> "LogValue":
+        notes = [outlook.sentence()] if outlook else []
+        return replace(self, outlook=outlook, notes=[self.notes[0], *notes, *self.notes[1:]])
+
+    def distinct_estimates(self) -> dict[str, Estimate]:
+        """The reported one first. In some logs two methods come to the same sum."""
+        found = {key: x for key, x in vars(self.estimates).items() if x is not None}
+        distinct = {self.estimator: found.pop(self.estimator)}
+        width = self.predicted_value.high - self.predicted_value.low
+        for key, estimate in found.items():
+            if all(abs(estimate.mean - x.mean) > 1e-3 * width for x in distinct.values()):
+                distinct[key] = estimate
+        return distinct
+
+    def rows(self) -> list[tuple[str, str]]:
+        """Without what does not apply."""
+        hidden = ["discount", "decisions"] if self.episodes == self.decisions else []
+        hidden += [] if self.dropped_rows else ["dropped_rows"]
+        rows = [
+            x for x in super().rows() if x[0] not in hidden and not x[0].startswith("estimates.")
+        ]
+        for key, x in list(self.distinct_estimates().items())[1:]:
+            rows.append(
+                (f"estimates.{key}", f"{x.mean:.4g}, unchecked" if key in CLAIMS else str(x))
+            )
+        return rows + [(f"rule {index}", rule) for index, rule in enumerate(self.rules or [], 1)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,12 +11,12 @@ from jaxtyping import Float, Int
 from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import Observations, Schema
-from dyna_cpm.ope.engine import Evaluated
+from dyna_cpm.logs.translation import placed
+from dyna_cpm.ope.engine import constant_policy
 from dyna_cpm.ope.ensemble import Ensemble
 from dyna_cpm.ope.estimators import Valuation, value_of
 from dyna_cpm.ope.improvement import Improved, improve_on, resolve
 from dyna_cpm.ope.statements import Conclusion, conclude
-from dyna_cpm.ope.translation import placed
 from dyna_cpm.settings import LogExperiment
 from dyna_cpm.training.experiment import Request
 
@@ -157,14 +157,8 @@ def attempt(problem: Problem, request: Request, seed: int, compare: bool = False
     improved = improve_on(log, resolve(settings, log, {"env": "", "discount": problem.discount}))
     seconds, engine, probe = time.perf_counter() - began, improved.engine, None
     if problem.probe is not None:
-        constant = np.array(log.schema.actions) == problem.probe
-
-        def decide(episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            rows = np.sum(episodes[log.episode])
-            return np.tile(constant, (rows, 1)).astype(float), np.zeros(rows)
-
-        shares = np.ones((1, len(log.starts)))
-        valuation = value_of(engine, [Evaluated(decide)], shares, problem.discount)
+        constant = constant_policy(log, log.schema.actions.index(problem.probe))
+        valuation = value_of(engine, [constant], np.ones((1, len(log.starts))), problem.discount)
         real = problem.real_value(Player.always(problem.probe, problem.actions))
         probe = _claim(improved, valuation, real)
     claims = engine.comparisons(improved.ensemble.members) if compare else {}

@@ -7,10 +7,8 @@ import numpy as np
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.envs.tabular import TabularEnv
 from dyna_cpm.experience.behaviors import FixedIntent
-from dyna_cpm.logs.files import frame_of, table_of
-from dyna_cpm.logs.layout import Layout
 from dyna_cpm.logs.log import Log
-from dyna_cpm.logs.reader import log_of
+from dyna_cpm.logs.reader import read_log
 from dyna_cpm.ope.collecting import log_columns
 from dyna_cpm.tabular.solvers import optimal_policy
 
@@ -42,4 +40,4 @@ def simulated_columns(
 
 
 def as_log(columns: dict[str, np.ndarray]) -> Log:
-    return log_of(table_of(frame_of(columns)), Layout.of())
+    return read_log(columns)

@@ -63,6 +63,22 @@ SAVED = {
     "truth words": CLEAN.replace(",0,0.5,0.5", ",no,0.5,0.5").replace(".5,1,", ".5,TRUE,"),
     "padding": CLEAN.replace(",", " , ").replace("far away", "far\u00a0away"),
     "index column": "," + CLEAN.replace("\n", "\n7,")[:-2],
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "money": CLEAN.replace("-1200.5", '"($1,200.50)"').replace("left,0.25", "left,$0.25"),
+    "currency code": CLEAN.replace("-1200.5", "USD -1200.50").replace("left,0.25", "left,USD 0.25"),
+    "euros": CLEAN.replace(",", ";")
+    .replace(".", ",")
+    .replace("1200,5", "1.200,50 €")
+    .encode("cp1252"),
+    "percent": CLEAN.replace("0.25,0.75", "25%,75%").replace("0.5,0.5", "50%,50%"),
+    "joined files": "\n".join([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "totals": CLEAN + "Total,,,7,,-1200.25,1,,\n",
+    "times": re.sub(r"(?m)^(\d+),(\d),", r"\1,2024-03-0\2 09:00:00 UTC,", CLEAN).replace(
+        "03-00", "02-29"
+    ),
+    "day first": CLEAN.replace(",0,home", ",31/01/2024,home").replace(
+        ",1,far", ",1/2/2024 9:05,far"
+    ),
     "last row not closed": CLEAN.replace(",,,,,", ",left,99,0,0.5,0.5"),
 }
 
@@ -91,8 +107,9 @@ def test_the_users_own_names():
         ("-1200.5", "NaN", "row 3, column 'reward' is 'NaN'"),
         ("-1200.5", "", "row 3, column 'reward' is empty"),
         ("-1200.5", '"-1200,5"', "row 3, column 'reward' is '-1200,5': other numbers"),
-        ("home,0.5", "home,n/a", "row 4, column 'obs_size' is 'n/a'"),
-        ("home,0.5", "home,$5", "row 4, column 'obs_size' is '$5'"),
+        ("home,0.5", "home,big", "row 4, column 'obs_size' is 'big'"),
+        ("home,0.5", "home,inf", "row 4, column 'obs_size' is 'inf'"),
+        ("home,0.5", '"home,0.5', "row 4 opens a quote"),
         ("home,0.5", "Home,0.5", "another letter case"),
         ("10,1,", "10,0,", "row 5, column 'step' is '0': its episode has that step twice"),
         (
@@ -106,9 +123,9 @@ def test_the_users_own_names():
         ("right,0,", "Right,0,", "Spell each action one way"),
         ("left,0.25,", ",0.25,", "row 2, column 'action' is empty"),
         ("far away,2", "far,away,2", "row 3 has more cells than the header"),
-        ("reward", "profit", "--columns reward=NAME"),
-        ("terminated", "done", "--columns terminated=NAME"),
-        ("episode", "user", "--columns episode=NAME"),
+        ("reward", "profit", "--columns reward=profit"),
+        ("terminated", "done", "--columns terminated=done"),
+        ("episode", "user", "--columns episode=user"),
         ("obs_", "", "--observations"),
         ("obs_size", "Obs_Place", "two columns are named"),
         ("prob_right", "note", "none for the action 'right'"),
@@ -134,10 +151,10 @@ def test_a_mark_that_could_mean_thousands_is_not_guessed():
         ("action,reward,available_0,available_1\n0,1,0,1\n", "row 2.*that action was taken"),
         ("action,reward\n" + "".join(f"{i / 7},1\n" for i in range(300)), "limit of 256"),
         (
-            "obs_id,action,reward\n" + "".join(f"u{i},0,1\n" for i in range(20_001)),
+            "obs_id,action,reward\n" + "".join(f"u{i // 2},0,1\n" for i in range(40_002)),
             "limit of 20,000",
         ),
-        (CLEAN.encode("utf-16"), "Save it as 'CSV UTF-8'"),
+        (CLEAN.encode("utf-16-le"), "Save it as 'CSV UTF-8'"),
         ("", "empty"),
     ],
     ids=["no action", "masked action", "actions", "categories", "utf-16", "empty"],
@@ -219,3 +236,30 @@ def test_a_minari_data_set_with_dict_observations_and_no_environment(monkeypatch
     assert log.intended[:2].tolist() == [1, 1]
     as_the_environment_gives_it = log.schema.parse({"room": 2, "pose": [4, 5]})
     np.testing.assert_equal(log.schema.encode(as_the_environment_gives_it, 1)[0], log.encoded[-1])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_id_and_an_episode_that_lacks_an_observation(monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path.cwd() / "store"))
+
+    def create(name, observations):
+        outcomes = {
+            "rewards": [1.0, 2.0],
+            "terminations": [False, True],
+            "truncations": [False] * 2,
+        }
+        episode = EpisodeBuffer(
+            observations=np.arange(observations), actions=np.arange(2), **outcomes
+        )
+        space = gymnasium.spaces.Discrete(3)
+        minari.create_dataset_from_buffers(
+            name, [episode], observation_space=space, action_space=space
+        )
+
+    create("shop/whole-v1", 3)
+    assert read_log("shop/whole-v1").reward.tolist() == [1, 2]
+    create("short-v0", 2)
+    with pytest.raises(UserError, match="episode 0 has 2 observations for 2 actions"):
+        read_log("short-v0")
+    with pytest.raises(UserError, match="minari download other-v0"):
+        read_log("other-v0")

@@ -13,11 +13,11 @@ from support import CASES, random_mdp
 
 import dyna_cpm
 from dyna_cpm.envs.layered import layered_mdp
+from dyna_cpm.logs.env_terms import to_env
 from dyna_cpm.ope.arrays import backward_sum, running_product
 from dyna_cpm.ope.candidates import from_users_policy
 from dyna_cpm.ope.counting.counts import Counts
 from dyna_cpm.ope.counting.guard import guarded, on_rows, supported_actions
-from dyna_cpm.ope.env_terms import to_env
 from dyna_cpm.ope.estimators import logger_value, value_of
 from dyna_cpm.ope.improvement import engine_for
 from dyna_cpm.ope.logger import Logger
@@ -56,7 +56,9 @@ def test_intervals_hold_the_exact_value_in_every_kind_of_log():
         mdp = layered_mdp(seed, steps=4)
         behavior, policy = partly_right(mdp, 1.0, 0.5, 0.3, seed), optimal_policy(mdp, 1.0)
         log = as_log(simulated_columns(mdp, behavior, 1000, KINDS[seed % 3], seed))
-        estimate = value(log, policy[to_env(log, mdp.spec)]).headline.estimate
+        estimate = value(
+            log, policy[to_env(log.schema, mdp.spec, log.observations, log.available)]
+        ).headline.estimate
         truth = start_value(mdp, policy_values(mdp, policy, 1.0))
         held.append(holds(estimate, truth))
         errors.append(estimate.mean - truth)
@@ -70,7 +72,12 @@ def test_a_cut_is_not_an_ending():
     assert (~log.acted).sum() > 1000
     policy = optimal_policy(mdp, 0.9)
     for found, table in [
-        (value(log, policy[to_env(log, mdp.spec)], 0.9).headline, policy),
+        (
+            value(
+                log, policy[to_env(log.schema, mdp.spec, log.observations, log.available)], 0.9
+            ).headline,
+            policy,
+        ),
         (logger_value(engine_for(log, settings_for(log, 0.9)), 0.9), mdp.behavior.probabilities),
     ]:
         truth = start_value(mdp, policy_values(mdp, table, 0.9))

@@ -29,6 +29,7 @@ GRID = np.arange(400).reshape(10, 10, 4) % 7 == 0
         ("v2/grid", GRID, [0.333398, 0.332223, 0.334379], 0.001187),
         ("v2/masked", Doors(0).reset().observation, [0.505847, 0.494153, 0], 0.009533),
         ("v3/table", 0, [0.483689, 0.516311], 0.022637),
+        ("v4/table", 0, [0.483689, 0.516311], 0.022637),
     ],
 )
 def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, value):
@@ -39,7 +40,14 @@ def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, valu
 
 
 @pytest.mark.parametrize(
-    ("run", "steps"), [("v1/table", 4080), ("v1/grid", 4080), ("v2/grid", 480), ("v3/table", 4000)]
+    ("run", "steps"),
+    [
+        ("v1/table", 4080),
+        ("v1/grid", 4080),
+        ("v2/grid", 480),
+        ("v3/table", 4000),
+        ("v4/table", 4000),
+    ],
 )
 def test_a_stored_run_resumes(run, steps):
     shutil.copytree(STORED / run, run)
@@ -67,3 +75,14 @@ def test_a_policy_over_cells_is_played_and_knows_its_own_log():
     shares = from_ensemble(ensemble, read_log(STORED / "v3" / "features.csv")).shares
     assert shares.argmax(0).tolist() == ensemble.fingerprints.folds.tolist()
     assert set(shares.ravel()) == {0, 1}
+
+
+@pytest.mark.parametrize("run", ["counts", "rows", "history"])
+def test_a_policy_in_format_4_decides_as_it_did(run):
+    policy, memory = dyna_cpm.load_policy(STORED / "v4" / run), None
+    for answer in json.loads((STORED / "v4" / "answers.json").read_text())[run]:
+        memory = None if answer["executed"] is None else memory
+        decision, memory = policy.step(memory, answer["observation"], answer["executed"])
+        assert [*decision.probabilities, decision.value] == pytest.approx(
+            [*answer["probabilities"], answer["value"]], abs=1e-5
+        )

@@ -8,8 +8,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from dyna_cpm.logs.log import Log
-from dyna_cpm.ope.arrays import Episodes, PerRow, ratio
+from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, ratio, restrict
 from dyna_cpm.ope.assist import keeping
+from dyna_cpm.ope.budgets import limits_of
+from dyna_cpm.ope.counting.budget import within_budget
 from dyna_cpm.ope.counting.counts import Counts, PerPair
 from dyna_cpm.ope.counting.fitted_q import fit_q
 from dyna_cpm.ope.counting.guard import (
@@ -20,7 +22,7 @@ from dyna_cpm.ope.counting.guard import (
     supported_actions,
 )
 from dyna_cpm.ope.dependence import intent_predicts, outcomes
-from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances
+from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, constant_policy
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
 from dyna_cpm.settings import LogExperiment
@@ -58,11 +60,20 @@ class CountingEngine:
         rows = (self.folds != fold)[table.log.episode]
         preference, fit = policy_iteration(table, self._supported, rows, discount)
         preference = pessimistic(table, preference, fit, rows, discount)
-        preference = guarded(table, preference, rows, discount, self.experiment.log.evidence)
+        if not self.experiment.log.is_constrained:
+            preference = guarded(table, preference, rows, discount, self.experiment.log.evidence)
         return self._member(preference, fold)
 
     def copy_logger(self, fold: int) -> RowPolicy:
         return self._member(np.full(self.table.behavior.shape, -np.inf), fold)
+
+    def always(self, action: int) -> Evaluated:
+        return constant_policy(self.table.log, action)
+
+    def chances(self, episodes: Episodes) -> PerAction:
+        table, rows = self.table, episodes[self.table.log.episode]
+        fitted = restrict(table.behavior[table.state[rows]], table.log.available[rows])
+        return fitted if self.logger.chances is None else self.logger.chances[rows]
 
     def nuisances(self, evaluated: Evaluated, episodes: Episodes) -> Nuisances:
         """Q is fitted to the whole log, and each row's residual is that of a fit without it.
@@ -109,4 +120,8 @@ class CountingEngine:
         q = fit_q(table, on_rows(table, preference), rows, self.experiment.discount).q
         log = table.log
         logger = keeping(log) if log.schema.assists else table.lookup(table.behavior, 0.0)
-        return RowPolicy(table.lookup(q, q.mean()), logger, table.lookup(preference, -np.inf))
+        member = RowPolicy(table.lookup(q, q.mean()), logger, table.lookup(preference, -np.inf))
+        limits = limits_of(self.experiment.log.budget, log)
+        if limits is None or self.experiment.log.rules:
+            return member
+        return within_budget(table, member, preference, rows, self.experiment.discount, limits)

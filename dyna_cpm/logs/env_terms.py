@@ -6,21 +6,17 @@ An observation in one part takes all of the log's observation columns, in order.
 
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Int
 
 from dyna_cpm.envs.packing import pack, unpack
 from dyna_cpm.errors import UserError
 from dyna_cpm.logs.layout import normal
-from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import Feature, Observations, Schema
-from dyna_cpm.ope.translation import placed
+from dyna_cpm.logs.translation import placed
 from dyna_cpm.spec import EnvSpec, Part
-
-if TYPE_CHECKING:
-    from dyna_cpm.ope.ensemble import Ensemble
 
 MAX_SEPARATE_COLUMNS = 256
 
@@ -51,13 +47,8 @@ def observation_columns(spec: EnvSpec, observations: Any) -> dict[str, np.ndarra
     for part, array in zip(_parts(spec), _arrays(spec, observations), strict=True):
         array = array.astype(part.dtype or array.dtype)
         array = np.char.add("s", array.astype(int).astype(str)) if part.values else array
-        if not _is_separate(part):
-            columns[f"obs_{part.name or 'grid'}"] = array
-        elif not part.shape:
-            columns[f"obs_{part.name or 'state'}"] = array
-        else:
-            prefix, entries = f"obs_{part.name}".rstrip("_"), array.reshape(len(array), -1).T
-            columns |= {f"{prefix}_{index}": entry for index, entry in enumerate(entries)}
+        entries = array.reshape(len(array), -1).T if _is_separate(part) else [array]
+        columns |= dict(zip(_column_names(part), entries, strict=True))
     return columns
 
 
@@ -76,15 +67,35 @@ def from_env(schema: Schema, spec: EnvSpec, observations: Any) -> Observations:
     return seen
 
 
-def to_env(log: Log, spec: EnvSpec) -> Any:
-    arrays = []
-    for part, features in zip(_parts(spec), _features(log.schema, spec), strict=True):
-        pieces = [log.observations[f.name] for f in features]
+def schema_of(spec: EnvSpec) -> Schema:
+    """The columns that `collect` would write."""
+    features = []
+    for part in _parts(spec):
+        for index, name in enumerate(_column_names(part)):
+            if part.values:
+                first, count = part.values[index]
+                words = [f"s{value}" for value in range(first, first + count)]
+                features.append(Feature(name=name, categories=words))
+            else:
+                features.append(Feature(name=name, shape=() if _is_separate(part) else part.shape))
+    return Schema(
+        actions=[*action_labels(spec)], features=features, available=[None] * spec.num_actions
+    )
+
+
+def to_env(
+    schema: Schema, spec: EnvSpec, observations: Observations, available: Bool[np.ndarray, "N A"]
+) -> Any:
+    arrays, rows = [], len(available)
+    for part, features in zip(_parts(spec), _features(schema, spec), strict=True):
+        pieces = [observations[f.name] for f in features]
         pieces = [
             x if f.categories is None else _values_of(f)[x]
             for f, x in zip(features, pieces, strict=True)
         ]
-        flat = np.concatenate([piece.reshape(len(log), -1) for piece in pieces], axis=1)
+        flat = np.concatenate([piece.reshape(rows, -1) for piece in pieces], axis=1)
+        if np.isnan(flat).any():
+            raise UserError("An agent from train takes no missing observations. Fill them in.")
         for column, (first, count) in zip(flat.T, part.values, strict=False):
             if not np.isin(column, np.arange(first, first + count)).all():
                 raise UserError(
@@ -94,32 +105,8 @@ def to_env(log: Log, spec: EnvSpec) -> Any:
     if not spec.parts:
         return arrays[0] if spec.num_states is None else arrays[0].astype(np.int32)
     if spec.masked:
-        arrays.append(placed(log.available, env_actions(log.schema, spec), spec.num_actions))
-    return pack(spec, arrays, (len(log),))
-
-
-def decide_in_env(
-    ensemble: "Ensemble", memory: list[Any], spec: EnvSpec, percepts: Any
-) -> tuple[Float[np.ndarray, "K N A"], Float[np.ndarray, "K N"], list[Any]]:
-    """`Ensemble.step`, with observations and actions as in an environment."""
-    observations, first, previous = percepts
-    actions, allowed = env_actions(ensemble.schema, spec), spec.allowed(observations)
-    if allowed is None:
-        allowed = np.ones((len(first), spec.num_actions), bool)
-    if not allowed[:, actions].any(1).all():
-        raise UserError("The environment allows only actions that the log never took.")
-    previous = np.argmax(previous[:, None] == actions, axis=1)
-    seen = from_env(ensemble.schema, spec, observations)
-    at = ensemble.situations(seen, allowed[:, actions], first, previous)
-    policies, values, memory = ensemble.step(memory, *at)
-    return np.stack([placed(x, actions, spec.num_actions) for x in policies]), values, memory
-
-
-def tabulate(ensemble: "Ensemble", spec: EnvSpec) -> Float[np.ndarray, "K S A"]:
-    """Each member's probabilities in each state of a tabular MDP, with no past to remember."""
-    states = np.arange(spec.num_states or 0)
-    percepts = states, states >= 0, 0 * states
-    return decide_in_env(ensemble, ensemble.blank_memory(len(states)), spec, percepts)[0]
+        arrays.append(placed(available, env_actions(schema, spec), spec.num_actions))
+    return pack(spec, arrays, (rows,))
 
 
 def check_fits(schema: Schema, spec: EnvSpec) -> None:
@@ -142,6 +129,14 @@ def _parts(spec: EnvSpec) -> tuple[Part, ...]:
 
 def _arrays(spec: EnvSpec, observations: Any) -> list[np.ndarray]:
     return unpack(spec, observations)[: len(_parts(spec))] if spec.parts else [observations]
+
+
+def _column_names(part: Part) -> list[str]:
+    if not _is_separate(part):
+        return [f"obs_{part.name or 'grid'}"]
+    if not part.shape:
+        return [f"obs_{part.name or 'state'}"]
+    return [f"obs_{part.name}".rstrip("_") + f"_{index}" for index in range(part.size)]
 
 
 def _is_separate(part: Part) -> bool:

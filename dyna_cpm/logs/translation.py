@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dyna_cpm.errors import UserError
-from dyna_cpm.logs.layout import normal
+from dyna_cpm.logs.layout import Layout, normal
 from dyna_cpm.logs.log import Log
 from dyna_cpm.logs.schema import Label, Observations, Schema
 
@@ -15,8 +15,8 @@ def from_log(schema: Schema, log: Log) -> Observations:
     """Another log's observations in `schema`'s terms, with -1 for a category that it lacks."""
     theirs, observations = {normal(f.name): f for f in log.schema.features}, {}
     for ours in schema.features:
-        other = theirs.get(normal(ours.name))
-        if other is None or (other.shape, other.categories is None) != (
+        other = theirs[normal(Layout.needed_column(ours.name, list(theirs)))]
+        if (other.shape, other.categories is None) != (
             ours.shape,
             ours.categories is None,
         ):
@@ -24,9 +24,7 @@ def from_log(schema: Schema, log: Log) -> Observations:
             raise UserError(f"The policy needs the observation column '{ours.name}', with {kind}.")
         values = log.observations[other.name]
         if other.categories is not None:
-            values = np.array([ours.codes.get(category, -1) for category in other.categories])[
-                values
-            ]
+            values = np.array([ours.code_of(category) for category in other.categories])[values]
         observations[ours.name] = values
     return observations
 

@@ -1,0 +1,12 @@
+"""For code that runs on NumPy's arrays, and is traced on JAX's when a policy is exported."""
+
+from typing import Any
+
+
+def namespace(array: Any) -> Any:
+    return array.__array_namespace__()
+
+
+def softmax(logits: Any) -> Any:
+    shares = namespace(logits).exp(logits - logits.max(-1, keepdims=True))
+    return shares / shares.sum(-1, keepdims=True)

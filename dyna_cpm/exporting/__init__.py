@@ -1,0 +1,1 @@
+"""Policies as ONNX graphs, for use without this package."""

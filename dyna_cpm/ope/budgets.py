@@ -1,0 +1,96 @@
+"""Keeps a policy to a share of decisions for some actions, by putting a price on each."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+
+from dyna_cpm.errors import UserError, suggest
+from dyna_cpm.logs.layout import normal
+from dyna_cpm.logs.log import Log
+from dyna_cpm.ope.arrays import PerAction, Rows
+from dyna_cpm.ope.members import Allowed, RowPolicy
+
+ByAction = Float[np.ndarray, "A"]
+Usage = Callable[[ByAction], ByAction]
+"""From prices to each action's share of the decisions."""
+SOFTNESS = 0.01
+"""In spreads of the preferences."""
+PRICED_ROWS = 50_000
+SWEEPS = 8
+TOLERANCE = 0.002
+
+
+def limits_of(budget: dict[str, float], log: Log) -> ByAction | None:
+    """The most that each action may be used."""
+    if not budget:
+        return None
+    labels, limits = [str(action) for action in log.schema.actions], np.ones(log.num_actions)
+    for action, share in budget.items():
+        spellings = normal(action), action.removesuffix(".0")
+        if not (found := [i for i, label in enumerate(labels) if normal(label) in spellings]):
+            raise UserError(
+                f"--budget: the log has no action '{action}'. {suggest(action, labels)}"
+            )
+        limits[found] = share
+    only = log.available & (log.available.sum(1, keepdims=True) == 1)
+    if limits.sum() < 1 - 1e-9 or (np.average(only, 0, log.row_weights) > limits + TOLERANCE).any():
+        raise UserError("--budget leaves some decisions with no action to take. Raise a share.")
+    return limits
+
+
+def prices_for(usage: Usage, limits: ByAction, highest: float, steps: int = 24) -> ByAction:
+    """The least that keep to the limits, by bisection on one action after another."""
+    prices = np.zeros(len(limits))
+    for _ in range(SWEEPS * int(np.sum(limits < 1))):
+        excess = usage(prices) - limits
+        if excess[action := excess.argmax()] <= TOLERANCE * (limits[action] > 0) + 1e-9:
+            break
+        low, high = prices[action], prices.max() + highest
+        for _ in range(steps):
+            prices[action] = (low + high) / 2
+            is_over = usage(prices)[action] > limits[action] + 1e-9
+            low, high = (prices[action], high) if is_over else (low, prices[action])
+        prices[action] = high
+    return prices
+
+
+def softened(
+    member: RowPolicy, preference: PerAction, logger: PerAction, available: Allowed, unit: float
+) -> tuple[RowPolicy, PerAction]:
+    """The member, ready for prices, and its scores. `unit` is the spread of the rewards."""
+    finite = np.where(np.isfinite(preference), preference, np.nan)
+    gaps = np.nan_to_num(finite - np.fmax.reduce(finite, axis=1, keepdims=True))
+    member = member._replace(softness=float(SOFTNESS * max(gaps.std(), 0.02 * unit, 1e-12)))
+    return member, member.scores(preference, logger, available)
+
+
+def priced(
+    member: RowPolicy, scores: PerAction, limits: ByAction, usage: Callable[[PerAction], ByAction]
+) -> RowPolicy:
+    """`usage` gives the shares of a policy on the rows of `scores`."""
+    highest = float(np.ptp(scores[np.isfinite(scores)])) + 60 * member.softness
+    prices = prices_for(lambda x: usage(member.at_prices(scores, x)), limits, highest)
+    return member._replace(prices=prices)
+
+
+def priced_on_rows(
+    member: RowPolicy,
+    log: Log,
+    rows: Rows,
+    predictions: tuple[PerAction, PerAction],
+    limits: ByAction,
+) -> RowPolicy:
+    """For episodes of one step. The `predictions` are preferences and the logger's, on `rows`."""
+    sample = np.random.default_rng(0).permutation(rows.sum())[:PRICED_ROWS]
+    seen = (x[sample] for x in (*predictions, log.available[rows]))
+    member, scores = softened(member, *seen, unit=float(log.reward.std()))
+    weights = log.row_weights[rows][sample]
+    return priced(member, scores, limits, lambda policy: weights @ policy / weights.sum())
+
+
+def cut_to(shares: ByAction, limits: ByAction) -> ByAction:
+    """What is over a limit goes to the other actions, by the room that they have."""
+    kept = np.minimum(shares, limits)
+    room = limits - kept
+    return kept + room * (1 - kept.sum()) / max(room.sum(), 1e-12)
