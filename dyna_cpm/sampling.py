@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Float
+
+from dyna_cpm.arrays import namespace
 
 
-def choose(
-    weights: Float[ArrayLike, "*batch N"], draw: Float[ArrayLike, "*batch"], xp: Any = jnp
-) -> Any:
+def choose(weights: Float[Any, "*batch N"], draw: Float[Any, "*batch"]) -> Any:
     """The index on which `draw`, uniform in [0, 1), falls. Never one of weight zero."""
+    xp = namespace(draw)
     edges = xp.cumsum(weights, axis=-1)
     passed = (edges > xp.asarray(draw)[..., None] * edges[..., -1:]) & (xp.asarray(weights) > 0)
     return xp.where(passed.any(-1), passed.argmax(-1), xp.argmax(weights, -1))

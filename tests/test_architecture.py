@@ -21,7 +21,17 @@ ORDER = [
         "runtime",
     ],
     *["envs", "backdoors", "networks", "planning", "logs", "tabular", "experience", "learning"],
-    *["evaluation", "training", "policy", "agent", "ope", "exporting", "studies", "commands"],
+    *[
+        "evaluation",
+        "training",
+        "policy",
+        "agent_policy",
+        "agent",
+        "ope",
+        "exporting",
+        "studies",
+        "commands",
+    ],
     *["__init__", "cli", "__main__"],
 ]
 

@@ -38,9 +38,9 @@ def export(run: PathLike, *, out: PathLike, index: int = 0) -> Exported:
     check_absent(path)
     policy = load_policy(run, index=index)
 
+    from dyna_cpm.agent_policy import AgentPolicy
     from dyna_cpm.exporting.policies import from_agent, from_ensemble
     from dyna_cpm.ope.playing import EnsemblePolicy
-    from dyna_cpm.policy import AgentPolicy
 
     if isinstance(policy, EnsemblePolicy):
         model = from_ensemble(policy.ensemble)

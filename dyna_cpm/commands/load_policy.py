@@ -49,7 +49,7 @@ def load_policy(
     if index not in range(seeds):
         raise UserError(f"index is {index!r}; {run} holds the agents 0 to {seeds - 1}.")
 
-    from dyna_cpm.policy import AgentPolicy, OptionPolicy
+    from dyna_cpm.agent_policy import AgentPolicy, OptionPolicy
 
     policy = AgentPolicy(search.load(index), seed)
     if experiment.options and (mdp := folder.read_env(experiment).mdp):

@@ -99,7 +99,7 @@ class Player:
             ):
                 # A vector environment plays on in new episodes, which count for nothing.
                 policy = np.where(running[:, None], policy, allowed)
-            action = choose(policy, self._rng.random(len(status)), np).astype(np.int32)
+            action = choose(policy, self._rng.random(len(status))).astype(np.int32)
             last, self._upcoming, reward, ended, cut, moved = self.pool.step(action)
             self.percept = Percept._make((last, np.zeros_like(running), action))
             status = np.where(running & ~moved, JUST_CUT, status)

@@ -25,6 +25,7 @@ OWN_NAMES = ("memory", "previous_action", "probabilities", "next_memory")
 
 def from_ensemble(ensemble: Ensemble) -> onnx.ModelProto:
     graph, schema, seen = Graph(), ensemble.schema, {}
+    ensemble = ensemble.without_values()
     for feature in schema.features:
         name = _free(feature.name)
         if feature.categories is None:

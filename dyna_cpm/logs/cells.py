@@ -56,6 +56,8 @@ def kind_of(text: pl.Series) -> Kind:
     sample = text.drop_nulls()
     sample = sample.gather_every(1 + len(sample) // SAMPLE)
     sample = sample.filter(~is_missing(sample))
+    if len(sample) and not sample.cast(pl.Float64, strict=False).has_nulls():
+        return "number"
     distinct = sample.unique()
     is_varied = len(distinct) > FEW_LABELS
     patterns: dict[Kind, str] = {

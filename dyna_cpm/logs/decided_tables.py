@@ -43,7 +43,7 @@ def decided_batches(
 ) -> Iterator[Batch]:
     """In the table's own order."""
     layout = layout_for(policy.schema, layout)
-    with naming(source), threadpool_limits(1):
+    with naming(source), threadpool_limits(1, "blas"):
         tables = (x for x in _without_blanks(source, layout) if len(x))
         if not (start := list(islice(tables, 2))):
             raise UserError("there are no rows below the header.")

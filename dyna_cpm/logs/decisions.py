@@ -106,8 +106,9 @@ class Reading:
             observations[PROPOSAL] = indices_of(table, column, schema.actions)
         rows, everyone = _Rows(observations, read_masks(table, self.masks), draws), draws >= 0
         if not self.has_episodes:
-            if self.policy.blank_memory is None:
-                return self._step(None, rows, everyone, np.zeros(len(table), np.int32))[0]
+            if not self.policy.has_memory:
+                memory = self.policy.blank_memory and self.policy.blank_memory(len(table))
+                return self._step(memory, rows, everyone, np.zeros(len(table), np.int32))[0]
             return self._in_lanes(rows, np.arange(len(table)), everyone, np.full(len(table), -1))
 
         single, executed = self.roles.single, np.full(len(table), -1)
@@ -147,7 +148,7 @@ class Reading:
         self, memory: Any, rows: _Rows, first: Mask, previous: Int[np.ndarray, "N"]
     ) -> tuple[Decided, Any]:
         policy, fell_back, memory = self.policy.step(memory, *rows[:2], first, previous)
-        return Decided(choose(policy, rows.draws, np), policy, fell_back), memory
+        return Decided(choose(policy, rows.draws), policy, fell_back), memory
 
 
 def layout_for(schema: Schema, layout: Layout) -> Layout:

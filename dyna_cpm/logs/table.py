@@ -107,6 +107,8 @@ class Table:
         cells, marks = self.frame[column], {"mark": mark, "other": OTHER_MARK[mark]}
         if not (has_mark := cells.str.contains(mark, literal=True)).any():
             return has_mark.arg_true(), has_mark.arg_true()
+        if len(sure := cells.str.starts_with(f"0{mark}").arg_true()):
+            return sure, sure.clear()
         cells = written.digits(cells)
         fits = cells.str.contains(DECIMAL.format(**marks))
         grouped = cells.str.contains(GROUPED.format(**marks))

@@ -24,7 +24,7 @@ def log_columns(
     epsilon = np.asarray(decision.epsilon, float)[:, None]
     by_chance = epsilon * np.asarray(decision.alternatives)[rows, action, None]
     joint = np.asarray(decision.intent) * ((1 - epsilon) * np.eye(len(labels))[action] + by_chance)
-    intended = choose(joint, np.random.default_rng(seed).random(len(action)), np)
+    intended = choose(joint, np.random.default_rng(seed).random(len(action)))
 
     def by_action(prefix: str, values: Any) -> dict[str, np.ndarray]:
         return {f"{prefix}_{k}": x for k, x in zip(labels, np.asarray(values).T, strict=True)}

@@ -4,7 +4,7 @@ Each was fitted without one fold of the log and valued on that fold, so the mean
 is the value of this very policy.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -76,6 +76,11 @@ class Ensemble:
     @property
     def has_memory(self) -> bool:
         return not isinstance(self.members[0], RowPolicy)
+
+    def without_values(self) -> "Ensemble":
+        """It takes the same actions with less work, and its values mean nothing."""
+        members = [x.without_values() if isinstance(x, RowPolicy) else x for x in self.members]
+        return replace(self, members=members)
 
     def situations(
         self,

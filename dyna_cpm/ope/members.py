@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from dyna_cpm.arrays import namespace, softmax
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import PerAction, PerRow, restrict
-from dyna_cpm.ope.predictors import Encoded, Predictor
+from dyna_cpm.ope.predictors import Encoded, Predictor, contrasts
 
 Allowed = Bool[np.ndarray, "N A"]
 DISTRUST = 200
@@ -57,10 +57,12 @@ class RowPolicy(NamedTuple):
     def along(self, at: Situations) -> tuple[PerAction, PerRow]:
         q, preference, logger = self.predictions(at.encoded)
         policy = self.choose(preference, logger, at.available)
-        return policy, (policy * q).sum(1)
+        return policy, namespace(q).einsum("na,na->n", policy, q)
 
     def predictions(self, encoded: Encoded) -> tuple[PerAction, PerAction, PerAction]:
         """Values, preferences and the logger's probabilities."""
+        # Trees read whole columns.
+        encoded = np.asfortranarray(encoded) if namespace(encoded) is np else encoded
         q = self.q(encoded)
         return q, q if self.preference is None else self.preference(encoded), self.logger(encoded)
 
@@ -97,6 +99,9 @@ class RowPolicy(NamedTuple):
     @property
     def is_copy(self) -> bool:
         return self.least_chance > 1
+
+    def without_values(self) -> "RowPolicy":
+        return self._replace(q=contrasts(self.q)) if self.preference is None else self
 
     def unguarded(self) -> "RowPolicy":
         """Prices belong to the preferences that they were found for, so with them it stays."""

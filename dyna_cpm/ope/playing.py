@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dyna_cpm.errors import UserError
-from dyna_cpm.interfaces import Percept
 from dyna_cpm.logs.decisions import TablePolicy
 from dyna_cpm.logs.env_terms import env_actions, from_env
 from dyna_cpm.logs.schema import Label, UnknownCategoryError
@@ -54,7 +53,7 @@ class EnsemblePolicy(Policy):
         return policy, float(value), memory
 
     def on_tables(self) -> TablePolicy:
-        ensemble, description = self.ensemble, self.ensemble.description
+        ensemble, description = self.ensemble.without_values(), self.ensemble.description
 
         def step(memory: Belief | None, *rows: Any) -> tuple[PerAction, Rows, Belief]:
             at, novelty = ensemble.situations(*rows)
@@ -79,7 +78,7 @@ class EnsembleDecider:
     def blank_memory(self, episodes: Int[np.ndarray, "N"]) -> tuple:
         return episodes % len(self.ensemble), self.ensemble.blank_memory(len(episodes))
 
-    def decide(self, memory: tuple, percepts: Percept) -> tuple[np.ndarray, np.ndarray, tuple]:
+    def decide(self, memory: tuple, percepts: Any) -> tuple[np.ndarray, np.ndarray, tuple]:
         member, states = memory
         policies, values, states = decide_in_env(self.ensemble, states, self.spec, percepts)
         episodes = np.arange(len(member))

@@ -1,7 +1,8 @@
 """Fitted functions from an encoded observation to one number for each action, held as arrays."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -84,7 +85,7 @@ class Forest(NamedTuple):
                     left, right = leaf[children[0]], leaf[children[1]]
                     goes_right = encoded[:, self.feature[node]] > float(self.threshold[node])
                     leaf[node - root] = left + goes_right.view(np.uint8) * (right - left)
-            total += self.values[root:end].take(leaf[0], axis=0, mode="wrap")
+            total += self.values[root:end].take(leaf[0].astype(np.intp), axis=0, mode="clip")
         return total
 
 
@@ -167,6 +168,16 @@ Predictor = Perceptron | Forest | Sum | ByAction | Softmax | Logistic | Segments
 def constant(values: Float[np.ndarray, "A"]) -> Forest:
     leaf = np.zeros(1, np.int32)
     return Forest(leaf, leaf, np.zeros(1), np.full((1, 2), -1, np.int32), np.array([values], float))
+
+
+def contrasts(predictor: Predictor) -> Predictor:
+    """Without the trees that add the same to every action."""
+    if not isinstance(predictor, Sum):
+        return predictor
+    kept = [not (isinstance(x, Forest) and x.values.shape[1] == 1) for x in predictor.parts]
+    if not any(kept):
+        return predictor
+    return Sum([*map(contrasts, compress(predictor.parts, kept))], predictor.weights[kept])
 
 
 def _in_blocks(function: Callable[[Encoded], PerAction], encoded: Encoded, width: int) -> PerAction:

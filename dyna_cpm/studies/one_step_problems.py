@@ -38,7 +38,7 @@ def _problem(
     """`records` is the name or prefix of the logger's column. By default a reward is 0 or 1."""
     rng = np.random.default_rng([seed, 5])
     (columns, means, chances), fresh = draw(rng, rows), draw(rng, FRESH_ROWS)
-    action, every = choose(chances, rng.random(rows), np), np.arange(rows)
+    action, every = choose(chances, rng.random(rows)), np.arange(rows)
     mean = means[every, action]
     reward = payoff(rng, mean) if payoff else rng.random(rows) < mean
     columns = columns | {"action": action, "reward": reward.astype(float)}

@@ -80,9 +80,9 @@ def record(
     state = rng.choice(states, episodes, p=pomdp.start)
     seen = rng.choice(observations, episodes, p=pomdp.first_observation)
     for step in range(LENGTH):
-        action = choose(policy[seen], rng.random(episodes), np)
+        action = choose(policy[seen], rng.random(episodes))
         outcomes = pomdp.dynamics[action, :, state].reshape(episodes, -1)
-        seen, state = np.divmod(choose(outcomes, rng.random(episodes), np), states)
+        seen, state = np.divmod(choose(outcomes, rng.random(episodes)), states)
         rows.append([np.full(episodes, step), action, seen])
     step, action, seen = np.transpose(rows, (1, 2, 0)).reshape(3, -1)
     return Stream(step == 0, action, seen, actions, observations)

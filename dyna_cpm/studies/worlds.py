@@ -76,10 +76,10 @@ class World:
             policy, memory = player.decide(memory, self._observe(states, rng), actions)
             best = self._best[states]
             regret += np.mean(alive * (best.max(1) - np.sum(policy * best, axis=1)))
-            actions = choose(policy, rng.random(len(states)), np)
+            actions = choose(policy, rng.random(len(states)))
             going_on = (mdp.probability * ~mdp.ends)[states, actions]
             alive *= self.discount * going_on.sum(1)
-            states = mdp.next_state[states, actions, choose(going_on, rng.random(len(states)), np)]
+            states = mdp.next_state[states, actions, choose(going_on, rng.random(len(states)))]
             if alive.mean() < NEGLIGIBLE:
                 break
         return start_value(mdp, self._best.max(1)) - float(regret)
