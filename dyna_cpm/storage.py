@@ -18,6 +18,7 @@ FORMAT_VERSION = 5
 
 A version adds keys, whose defaults are what the earlier ones did without them. Version 4 also
 stores the policy of `improve` in another way; `ope.migration` opens the earlier one.
+Version 5 adds the ranges and gaps of features, segments and prices.
 """
 RUNS = Path("runs")
 PARTIAL_SUFFIX = ".partial"

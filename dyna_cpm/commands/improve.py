@@ -159,7 +159,7 @@ def _report(
         trial = Trial(run, experiment, env, discount, experiment.seed, experiment.seeds)
         real_value = trial.perform(run.path)[0].real_value
     policies = [Evaluated.of(member, log) for member in members]
-    changes = briefing.changes_of(log, policies, improved.rules)
+    changes = None if improved.is_copy else briefing.changes_of(log, policies, improved.rules)
     notes = [_about_the_copy(improved)] if improved.is_copy else []
     notes += _about_constraints(experiment.log)
     summary = LogValue.of(
@@ -169,7 +169,7 @@ def _report(
         summary,
         backdoor="none" if experiment.backdoor == "none" else summary.backdoor,
         rules=improved.rules.sentences() if improved.rules else None,
-        drivers=briefing.drivers_of(log, members),
+        drivers={} if improved.is_copy else briefing.drivers_of(log, members),
         constant_actions=briefing.constants_of(engine, behavior, discount),
     )
     if summary.verdict == "not shown":

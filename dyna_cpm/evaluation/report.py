@@ -35,6 +35,7 @@ class Brief(NamedTuple):
     figures: list[tuple[str, str, str]]
     """A name, a number and its interval."""
     basis: str
+    notes: list[str]
     listings: list[Listing]
 
 

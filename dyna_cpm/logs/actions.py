@@ -39,10 +39,12 @@ def read_actions(table: Table, roles: Roles, acted: Mask) -> Actions:
     numeric = not any(isinstance(label, str) for label in meanings.values())
 
     labels: dict[str, Label] = {}
+    alike: dict[str, Label] = {}
     for name, column, words in zip(names, cells, spellings, strict=True):
         for word in words:
             label = meanings[word]
-            if (other := labels.setdefault(normal(label), label)) != label:
+            labels.setdefault(normal(label), label)
+            if (other := alike.setdefault(normal(label).rstrip(".,;:"), label)) != label:
                 problem = f"'{other}' is an action too. Spell each action one way."
                 table.fail((column == word).fill_null(False).to_numpy(), name, problem)
     by_family = {

@@ -1,5 +1,7 @@
 """Rows that are no decisions: a spreadsheet's totals, and those that lack what a decision needs."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -12,6 +14,7 @@ SUMMARY_WORDS = (
     r"(?i)^((grand|sub)[ -]?)?(totals?|totale|totaal|totalt|sum|summe|gesamt(summe|ergebnis)?"
     r"|average|avg|mean|overall):?$"
 )
+REMARK = r"^(```|#|\*)|\w:? \w"
 LAST_ROWS = 4
 MIN_TERMS = 5
 """A sum of fewer rewards may equal another by chance."""
@@ -19,7 +22,7 @@ MEND = "Fill it in, or pass --drop-incomplete to leave such rows out."
 
 
 def without_totals(table: Table, roles: Roles) -> tuple[Table, list[str]]:
-    """Totals stand in the first row or the last few."""
+    """Totals stand in the first row or the last few, and remarks in the last."""
     action = table.text(roles.single["action"])
     reward = table.as_numbers(roles.single["reward"]).to_numpy()
     ends = np.unique([0, *range(max(len(table) - LAST_ROWS, 0), len(table))])
@@ -38,6 +41,15 @@ def without_totals(table: Table, roles: Roles) -> tuple[Table, list[str]]:
         else:
             totals[row] = is_stray and adds_up and np.count_nonzero(terms) >= MIN_TERMS
     notes = [f"Row {row} holds totals, and is left out." for row in table.rows[totals]]
+    for row in map(int, ends[:0:-1]):
+        first, *others = table.frame.row(row)
+        is_remark = isinstance(first, str) and re.search(REMARK, first)
+        if not totals[row] and not (
+            is_remark and all(x is None for x in others) and action[row] is None
+        ):
+            break
+        notes += [] if totals[row] else [f"Row {table.rows[row]} is a remark, and is left out."]
+        totals[row] = True
     return table.take(~totals) if notes else table, notes
 
 

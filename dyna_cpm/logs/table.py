@@ -1,5 +1,6 @@
 """A table's cells as numbers, truth values and labels. Errors name the place."""
 
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
@@ -15,6 +16,8 @@ from dyna_cpm.logs.layout import normal
 
 MAX_MAGNITUDE = 1e30
 DECIMAL = r"^(\d*|[1-9]\d{{0,2}}(\{other}\d{{3}})+)\{mark}\d+([eE][+-]?\d+)?$"
+PADDING = string.whitespace + "\0\u2002\u2003\u2009\u3000"
+FULL_WIDTH = {chr(ord(x) + 0xFEE0): x for x in "0123456789.-"}
 UUID = "^(.{8})(.{4})(.{4})(.{4})(.{12})$"
 
 Mask = Bool[np.ndarray, "N"]
@@ -214,5 +217,5 @@ def _tidied(cells: pl.Series) -> pl.Series:
     cells = cells.cast(pl.String)
     if (cells.str.len_bytes() != cells.str.len_chars()).any():
         cells = cells.str.normalize("NFC").str.replace_all("[\u00a0\u202f]", " ")
-        cells = cells.str.replace_all("[\u200b\ufeff]", "")
-    return cells.str.strip_chars().replace("", None)
+        cells = cells.str.replace_all("[\u200b\ufeff]", "").str.replace_many(FULL_WIDTH)
+    return cells.str.strip_chars(PADDING).replace("", None)

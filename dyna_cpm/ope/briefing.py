@@ -78,7 +78,11 @@ class Outlook:
         first, best = self.plans[0], self.plans[-1]
         ways = [
             f"about {x.more_episodes:,} more episodes "
-            + (f"with {x.exploration:.0%} of actions at random" if x.exploration else "as now")
+            + (
+                f"with {x.exploration:.0%} of actions at random"
+                if x.exploration
+                else "explored as now"
+            )
             for x in dict.fromkeys([first, best])
         ]
         return f"To show {gain}, four times in five, log {', or '.join(ways)}."

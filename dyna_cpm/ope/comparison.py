@@ -88,7 +88,7 @@ class Comparison(Summary):
             ),
         ]
         basis = f"From {self.episodes:,} episodes. Brackets hold 95% intervals."
-        return Brief(self.notes[0], "", [], basis, listings)
+        return Brief(self.notes[0], "", [], basis, self.notes[1:], listings)
 
 
 def _conclusion(

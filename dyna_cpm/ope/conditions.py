@@ -81,7 +81,13 @@ def describe(path: Path) -> str:
     for condition, answer in path:
         by_entry.setdefault(condition.entry, []).append((condition, answer))
     present = {c.feature.name for c, answer in path if c.asks_if_missing and not answer}
-    return " and ".join(_describe(asked, present) for asked in by_entry.values())
+    # A threshold says for itself whether it takes in the rows without a number.
+    compared = {c.feature.name for c, _ in path if not c.asks_if_missing} & present
+    return " and ".join(
+        _describe(asked, present)
+        for asked in by_entry.values()
+        if not (asked[0][0].asks_if_missing and asked[0][0].feature.name in compared)
+    )
 
 
 def _describe(asked: list[tuple[Condition, bool]], present: set[str]) -> str:

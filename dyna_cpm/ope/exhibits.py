@@ -36,20 +36,24 @@ def brief(summary: LogValue, log: Log) -> Brief:
     is_ratio = behavior.low > 0 and log.reward.min() >= 0
     relative = f" ({gain.mean / behavior.mean:+.0%})" if is_ratio else ""
     figures = [
-        (f"Gain per {unit}", f"{gain.mean:+.3g}{relative}", _range(gain)),
-        ("With the policy", f"{summary.predicted_value.mean:.4g}", _range(summary.predicted_value)),
-        ("As logged", f"{behavior.mean:.4g}", _range(behavior)),
+        (f"Gain per {unit}", _mean(gain, "+") + relative, _range(gain)),
+        ("With the policy", _mean(summary.predicted_value), _range(summary.predicted_value)),
+        ("As logged", _mean(behavior), _range(behavior)),
     ]
     basis = f"From {summary.episodes:,} {unit}s. Ranges are 95% intervals of the mean reward"
     if not log.is_one_step:
         basis += " in an episode"
         basis += f", discounted by {summary.discount:g} a step" if summary.discount < 1 else ""
-    listings = [_changes(summary.changes, log.schema.actions, is_exact=bool(summary.rules))]
+    listings = []
+    if summary.changes:
+        listings.append(_changes(summary.changes, log.schema.actions, bool(summary.rules)))
     listings += [_drivers(summary.drivers)] if summary.drivers else []
     listings += [_constants(summary.constant_actions)] if summary.constant_actions else []
     if summary.outlook and len(summary.outlook.plans) > 1:
         listings.append(_outlook(summary.outlook, unit))
-    return Brief(VERDICTS[summary.verdict], summary.verdict, figures, f"{basis}.", listings)
+    # The first note repeats the figures, unless it has a condition to add.
+    notes = summary.notes[summary.verdict != "conditional" :]
+    return Brief(VERDICTS[summary.verdict], summary.verdict, figures, f"{basis}.", notes, listings)
 
 
 def estimates(summary: LogValue) -> Exhibit:
@@ -135,9 +139,9 @@ def _constants(constants: list[Constant]) -> Listing:
     rows = [
         [
             x.action,
-            f"{x.value.mean:.4g}",
+            _mean(x.value),
             _range(x.value),
-            f"{x.improvement.mean:+.3g}",
+            _mean(x.improvement, "+"),
             _range(x.improvement),
         ]
         for x in constants
@@ -156,8 +160,19 @@ def _outlook(outlook: Outlook, unit: str) -> Listing:
     return Listing("What would settle it", caption, header, rows)
 
 
+def _mean(estimate: Estimate, sign: str = "") -> str:
+    return f"{estimate.mean:{sign}z,.{_decimals(estimate)}f}"
+
+
 def _range(estimate: Estimate) -> str:
-    return f"{estimate.low:.3g} to {estimate.high:.3g}"
+    decimals = _decimals(estimate)
+    return f"{estimate.low:z,.{decimals}f} to {estimate.high:z,.{decimals}f}"
+
+
+def _decimals(estimate: Estimate) -> int:
+    """Enough for two digits of the interval's width, and at most five of the value."""
+    width = max(estimate.high - estimate.low, 1e-3 * abs(estimate.mean)) or 1.0
+    return int(np.clip(1 - np.floor(np.log10(width)), 0, 12))
 
 
 def _mix(shares: list[float], actions: list[Label]) -> str:

@@ -52,7 +52,8 @@ class LogValue(Summary):
     decisions: int
     dropped_rows: int
     """Left out as incomplete."""
-    changes: Changes = field(metadata=DETAIL)
+    changes: Changes | None = field(metadata=DETAIL)
+    """None for a copy of the logger."""
     rules: list[str] | None = field(default=None, metadata=DETAIL)
     """With `--rules`: the policy itself."""
     drivers: dict[str, float] = field(default_factory=dict, metadata=DETAIL)
@@ -68,7 +69,7 @@ class LogValue(Summary):
         valuation: Valuation,
         behavior: Scores,
         discount: float,
-        changes: Changes,
+        changes: Changes | None,
         notes: list[str],
         real_value: Estimate | None = None,
         **claims: Estimate,

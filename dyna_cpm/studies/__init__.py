@@ -18,11 +18,13 @@ STUDIES = {
     "online": "The default agent against its ablations, on MiniPacman and MinAtar",
     "coverage": "Whether improve's intervals hold the truth, and its policies do no harm",
     "logs": "improve on logs of public MDPs, of CartPole and of a lasting hidden cause",
+    "decisions": "Whether budgets are kept, rules keep the gain, and compare's intervals hold",
 }
-ON_LOGS = ("coverage", "logs")
+ON_LOGS = ("coverage", "logs", "decisions")
 WITHOUT_AGENTS = ("exact", "predictive-state", "internal-rewards")
 OWN_DISCOUNT = (
     "logs",
+    "decisions",
     "backdoors",
     "options",
     "predictive-state",

@@ -150,11 +150,16 @@ class Result:
         return claim.verdict == "improved" and claim.real_value <= self.behavior_value + ROUNDING
 
 
+def learn(problem: Problem, request: Request, seed: int) -> Improved:
+    settings = Request(request.file, request.file_name, {"seed": seed}, LogExperiment)
+    given = {"env": "", "discount": problem.discount}
+    return improve_on(problem.log, resolve(settings, problem.log, given))
+
+
 def attempt(problem: Problem, request: Request, seed: int, compare: bool = False) -> Result:
     """What `improve` does with this log, short of writing a report."""
     log, began = problem.log, time.perf_counter()
-    settings = Request(request.file, request.file_name, {"seed": seed}, LogExperiment)
-    improved = improve_on(log, resolve(settings, log, {"env": "", "discount": problem.discount}))
+    improved = learn(problem, request, seed)
     seconds, engine, probe = time.perf_counter() - began, improved.engine, None
     if problem.probe is not None:
         constant = constant_policy(log, log.schema.actions.index(problem.probe))

@@ -131,6 +131,23 @@ def many_features(seed: int, rows: int = 20_000) -> Problem:
     return _problem(seed, draw, rows, "propensity", lambda rng, mean: rng.normal(mean))
 
 
+def simple_truth(seed: int, rows: int = 10_000) -> Problem:
+    """The best of three actions follows a random tree of three levels, on features with gaps."""
+    rng = np.random.default_rng([seed, 7])
+    asked, thresholds = rng.integers(12, size=7), rng.uniform(-0.7, 0.7, 7)
+    effects, shared, taste = 0.6 * rng.normal(size=(8, 3)), *rng.normal(size=(2, 12, 3)) / 8
+
+    def draw(rng: np.random.Generator, rows: int) -> Population:
+        x, node = rng.normal(size=(rows, 12)), np.zeros(rows, int)
+        for _ in range(3):
+            node = 2 * node + 1 + (x[np.arange(rows), asked[node]] > thresholds[node])
+        means = effects[node - 7] + np.tanh(x @ shared.sum(1, keepdims=True))
+        chances = 0.7 * softmax(x @ taste, axis=1) + 0.1
+        return Population(_numbers(np.where(rng.random(x.shape) < 0.03, np.nan, x)), means, chances)
+
+    return _problem(seed, draw, rows, "propensity", lambda rng, mean: rng.normal(mean))
+
+
 def returning_users(seed: int, users: int = 400, visits: int = 40) -> Problem:
     """A profile tells who a user is, but not the taste. The column that names them is not used."""
 

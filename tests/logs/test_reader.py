@@ -72,6 +72,7 @@ SAVED = {
     .encode("cp1252"),
     "percent": CLEAN.replace("0.25,0.75", "25%,75%").replace("0.5,0.5", "50%,50%"),
     "joined files": "\n".join([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "footer": f"```csv\n{CLEAN}Source: our shop\n```\n",
     "totals": CLEAN + "Total,,,7,,-1200.25,1,,\n",
     "times": re.sub(r"(?m)^(\d+),(\d),", r"\1,2024-03-0\2 09:00:00 UTC,", CLEAN).replace(
         "03-00", "02-29"
@@ -120,6 +121,7 @@ def test_the_users_own_names():
         ("0.25,0.75", "1,0", "row 3, column 'prob_right' is '0': but that action was taken"),
         ("left,0.25,0", "left,0.25,1", "row 2, column 'terminated' is '1': its episode goes on"),
         ("left,0.25,0", "left,0.25,maybe", "row 2, column 'terminated' is 'maybe'"),
+        ("right,0,", "right.,0,", "Spell each action one way"),
         ("right,0,", "Right,0,", "Spell each action one way"),
         ("left,0.25,", ",0.25,", "row 2, column 'action' is empty"),
         ("far away,2", "far,away,2", "row 3 has more cells than the header"),

@@ -31,3 +31,10 @@ def test_the_coverage_study_tallies_each_family():
     assert study.families["downsampled"].median_gap_closed == pytest.approx(1)
     assert (study.folder / "coverage.png").is_file()
     assert study.overall.false_improved == 0
+
+
+def test_the_decisions_study_measures_each_promise():
+    study = dyna_cpm.study("decisions", seeds=1)
+    assert study.budgeted_share.median == pytest.approx(0.2, abs=0.02)
+    assert study.gain_kept_by_rules.median > 0.8
+    assert study.intervals["compare_layered"].intervals == 3
