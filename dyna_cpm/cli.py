@@ -39,19 +39,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
-    except BrokenPipeError:
-        # Python flushes both once more as it exits.
+    finally:
         for stream in (sys.stdout, sys.stderr):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        return 0
+            try:
+                stream.flush()
+            except BrokenPipeError:
+                # Its reader has left, and Python would flush it once more as it exits.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _run(arguments: Sequence[str]) -> int:
     try:
         command, options = _parse(arguments)
-        print(command(*options.pop("policies", ()), **options))
-    except BrokenPipeError:
-        raise
+        summary = command(*options.pop("policies", ()), **options)
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except OSError as error:
@@ -61,8 +61,8 @@ def _run(arguments: Sequence[str]) -> int:
         return _fail(f"error: {error}", 1)
     except KeyboardInterrupt as interrupt:
         return _fail(str(interrupt) or "Stopped.", 130)
-    finally:
-        sys.stdout.flush()
+    with suppress(BrokenPipeError):
+        print(summary)
     return 0
 
 
@@ -136,8 +136,8 @@ class _Joined(argparse.Action):
 
 class _ListStudies(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        for name, purpose in STUDIES.items():
-            print(f"{name:<19} {purpose}")
+        with suppress(BrokenPipeError):
+            print("\n".join(f"{name:<19} {purpose}" for name, purpose in STUDIES.items()))
         parser.exit()
 
 

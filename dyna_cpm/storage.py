@@ -22,7 +22,7 @@ Version 5 adds the ranges and gaps of features, segments and prices.
 """
 RUNS = Path("runs")
 PARTIAL_SUFFIX = ".partial"
-UNFINISHED = f"improve{PARTIAL_SUFFIX}"
+UNFINISHED = "unfinished"
 
 PathLike = str | os.PathLike[str]
 
@@ -66,7 +66,7 @@ def new_folder(out: PathLike | None, label: str, redoes: bool = False) -> Path:
 
 @contextmanager
 def unfinished(folder: Path) -> Iterator[None]:
-    """Marks a locked folder until its work is done. Another may just have finished there."""
+    """Marks a locked folder until all its files are written. Another may have finished there."""
     check_vacant(folder, redoes=True)
     (folder / UNFINISHED).touch()
     yield

@@ -110,7 +110,7 @@ class Histories:
         caution = CAUTION * settings.evidence / np.sqrt(decisions)
         poor = np.quantile(self.returns[self.log.acted], 0.05)
         terms = self.experiment.discount, caution, reward_noise, poor, POLICY_RATE
-        objective = imagination.Objective(*map(float, terms))._replace(limits=limits)
+        objective = imagination.Objective._make((*map(float, terms), limits))
         starts = jax.device_put(self.starts(training, rng))
         first = self.starts(training, rng, LEARNING_LANES)
         state = imagination.start_learning(model, policy, first, _key(rng))

@@ -117,20 +117,22 @@ def improve(
     experiment = resolve(request, data, given)
     run = RunFolder(new_folder(out, f"improve-{Path(name).stem}", redoes=True))
     print(printable(f"Learning in {run.path}"), file=sys.stderr)
-    status = Console(stderr=True).status("Fitting, learning and valuing")
-    with run.locked(), unfinished(run.path), status:
+    with run.locked(), Console(stderr=True).status("Fitting, learning and valuing"):
         improved = improve_on(data, experiment, users)
-        run.write_experiment(experiment)
-        save_ensemble(improved.ensemble, run)
-        return _report(run, experiment, improved, entry)
+        with unfinished(run.path):
+            run.write_experiment(experiment)
+            save_ensemble(improved.ensemble, run)
+            return _report(run, experiment, improved, entry)
 
 
 def _constraints(budget: str | Mapping[Any, float] | None, rules: int | None) -> dict | None:
     check(RuleCount, rules, "--rules")
     if isinstance(budget, str):
-        budget = {x: share for x, _, share in (pair.rpartition("=") for pair in budget.split(","))}
+        pairs = [pair.rpartition("=")[::2] for pair in budget.split(",")]
+    else:
+        pairs = list(budget.items()) if isinstance(budget, Mapping) else [("", budget)]
     shares = {}
-    for action, share in (budget or {}).items():
+    for action, share in [] if budget is None else pairs:
         text = str(share).strip()
         try:
             shares[str(action).strip()] = float(text.rstrip("% ")) / (100 if "%" in text else 1)

@@ -109,10 +109,8 @@ class Graph:
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *arguments], strict=True))
 
         def read(variable: Any) -> Any:
-            x, aval = (
-                variable.val if isinstance(variable, Literal) else known[variable],
-                variable.aval,
-            )
+            aval = variable.aval
+            x = variable.val if isinstance(variable, Literal) else known[variable]
             if isinstance(x, Value):
                 return Value(x.name, aval.shape, aval.dtype)
             return np.asarray(x, aval.dtype).reshape(aval.shape)
@@ -199,7 +197,11 @@ class Graph:
         """Each entry lies where it would at a start of 0, plus its start times the strides."""
         (table, *starts), params = inputs, equation.params
         zeros = [np.zeros(x.shape, x.dtype) for x in starts]
-        (base,) = _evaluate(equation, [_numbers(table.shape), *zeros])
+        # What fills in for an index out of range must be a whole number here.
+        unfilled = equation.replace(
+            params=params | {"fill_value": 0} if "fill_value" in params else params
+        )
+        (base,) = _evaluate(unfilled, [_numbers(table.shape), *zeros])
         if equation.primitive.name == "gather":
             numbers, (start,) = params["dimension_numbers"], starts
             places = np.expand_dims(_numbers(start.shape), numbers.offset_dims)

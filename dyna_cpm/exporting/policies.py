@@ -37,8 +37,8 @@ def from_ensemble(ensemble: Ensemble) -> onnx.ModelProto:
         raise UserError("This policy reads no observation, so there is nothing to export.")
 
     def situations(seen: dict[str, Any], masks: list[Any]) -> tuple:
-        available = jnp.array([[True if mask is None else mask for mask in masks]])
-        first = jnp.ones(1, bool)
+        available: Any = jnp.array([[True if mask is None else mask for mask in masks]])
+        first: Any = jnp.ones(1, bool)
         return ensemble.situations(
             {k: x[None] for k, x in seen.items()}, available, first, 0 * first
         )

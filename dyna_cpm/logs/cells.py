@@ -48,7 +48,9 @@ FEW_LABELS = 12
 
 
 def is_missing(text: pl.Series, words: list[str] = MISSING) -> pl.Series:
-    return text.str.to_lowercase().is_in(words).fill_null(True)
+    if not words:
+        return text.is_null()
+    return text.str.contains(f"(?i)^(?:{'|'.join(map(pl.escape_regex, words))})$").fill_null(True)
 
 
 def kind_of(text: pl.Series) -> Kind:

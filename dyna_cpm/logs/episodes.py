@@ -89,8 +89,11 @@ def episode_order(labels: pl.Series, places: pl.Series) -> tuple[Int[np.ndarray,
 
 def check_cuts(table: Table, column: str, first: Mask, acted: Mask) -> None:
     """A cut's last reward is not used. Refuses a log in which those look like final outcomes."""
+    if acted.all():
+        return
     rewards = table.as_numbers(column).to_numpy()
-    cuts = np.flatnonzero(~acted & ~first & np.isfinite(rewards))
+    is_given = np.isfinite(rewards)
+    cuts = np.flatnonzero(~acted & ~first & is_given & np.roll(is_given, 1))
     last, before = rewards[cuts], rewards[cuts - 1]
     if not last.any():
         return
@@ -101,7 +104,11 @@ def check_cuts(table: Table, column: str, first: Mask, acted: Mask) -> None:
         return len(gaps) >= MIN_CUTS and abs(gaps.mean()) > least
 
     # Where an episode is merely cut, its last two rewards are alike, in sign and in size.
-    if not rewards[acted].any() or differs(last - before) or differs(abs(last) - abs(before)):
+    if (
+        not rewards[acted & is_given].any()
+        or differs(last - before)
+        or differs(abs(last) - abs(before))
+    ):
         problem = (
             f"{len(cuts):,} episodes stop without being marked as ended, so their last rewards "
             "would not count, and those are unlike the earlier ones. Set 'terminated' to true on "

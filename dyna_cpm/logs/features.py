@@ -15,7 +15,7 @@ MAX_CATEGORIES = 20_000
 TRUTH_WORDS = {"true", "false", "yes", "no"}
 LABEL_DIGITS = r"^(0\d+|\d{16,})$"
 """A number would lose the leading zeros, or the last digits."""
-IDENTIFIER = r"(.*_)?(id|uuid|guid|idx|key|row|no|nr|number)|(obs_)?(index|unnamed.*)"
+IDENTIFIER = r"(.*_)?(id|uuid|guid|idx|key|row|no|nr|number)|(obs_)?index"
 MIN_IDENTIFIERS = 30
 
 
@@ -98,8 +98,10 @@ def _holds_quantities(table: Table, name: str) -> bool:
     cells = table.frame[name]
     if table.kind(name) == "label":
         return _holds_truths(table, name)
-    is_whole = cells.dtype == pl.String or cells.dtype.is_integer() or cells.dtype == pl.Decimal
-    return not (is_whole and cells.cast(pl.String).str.contains(LABEL_DIGITS).any())
+    if cells.dtype.is_integer():
+        return not (cells.cast(pl.Float64).abs() >= 1e15).any()
+    is_written = cells.dtype in (pl.String, pl.Decimal)
+    return not (is_written and cells.cast(pl.String).str.contains(LABEL_DIGITS).any())
 
 
 def _holds_truths(table: Table, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import datetime
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +72,15 @@ def _from_pandas(table: Any) -> pl.DataFrame:
     def converted(name: str, cells: Any) -> pl.Series:
         if isinstance(cells.dtype, np.dtype) and cells.dtype != object:
             return _from_array(name, cells.to_numpy())
-        return _series(name, np.where(cells.isna(), None, cells.astype(object)).tolist())
+        values = np.array(cells.astype(object), object)
+        values[np.asarray(cells.isna())] = None
+        return _series(name, values.tolist())
 
     return pl.DataFrame([converted(str(name), cells) for name, cells in columns])
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pl.DataFrame:
-    lengths = {name: len(x) if np.iterable(x) else None for name, x in columns.items()}
+    lengths = {name: len(x) if isinstance(x, Sized) else None for name, x in columns.items()}
     if len(set(lengths.values())) > 1 or None in lengths.values():
         raise UserError(
             f"every array needs one entry for each row, but their lengths are {lengths}."

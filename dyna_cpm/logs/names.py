@@ -6,6 +6,7 @@ import re
 import polars as pl
 
 from dyna_cpm.errors import UserError
+from dyna_cpm.logs.cells import times
 from dyna_cpm.logs.layout import OTHER_NAMES, Layout, Roles, normal
 from dyna_cpm.logs.table import Table
 
@@ -42,7 +43,9 @@ def _offers(table: Table, roles: Roles, layout: Layout) -> dict[str, str]:
     def named(role: str, pattern: str) -> list[str]:
         if role in roles.single or layout.declines(role):
             return []
-        by_name = {normal(name): name for name in roles.unasked}
+        by_name = {
+            normal(name): name for name in roles.unasked if not table.frame[name].dtype.is_nested()
+        }
         fitting = [name for name in by_name if re.fullmatch(pattern, name)]
         if len(role) > SHORT_NAME:
             fitting += difflib.get_close_matches(role, by_name, cutoff=MISSPELT)
@@ -69,9 +72,13 @@ def _offers(table: Table, roles: Roles, layout: Layout) -> dict[str, str]:
 
 def _is_in_order(table: Table, roles: Roles, column: str) -> bool:
     """Then the file's own order says the same."""
-    keys = {"episode": table.text(roles.single["episode"]), "place": table.as_numbers(column)}
-    goes_back = pl.col("place").diff().over("episode") < 0
-    return not pl.DataFrame(keys).select(goes_back.any()).item()
+    cells, episode = table.frame[column], table.text(roles.single["episode"])
+    is_written = cells.dtype == pl.String and table.kind(column) == "time"
+    goes_back = (pl.col("place") < pl.col("place").shift().over("episode")).any()
+    return not all(
+        pl.DataFrame({"episode": episode, "place": places}).select(goes_back).item()
+        for places in (times(cells) if is_written else [table.as_numbers(column)])
+    )
 
 
 def _prefix_offers(table: Table, roles: Roles, layout: Layout) -> dict[str, str]:

@@ -42,7 +42,9 @@ def _log_of(table: Table, layout: Layout) -> Log:
     ask_about_names(table, roles, layout)
     roles.check_observations(layout)
     table, about_totals = without_totals(table, roles)
-    ordered, dropped = complete(order_rows(table, roles, layout), roles, layout.drop_incomplete)
+    ordered = order_rows(table, roles, layout)
+    check_cuts(ordered.table, single["reward"], ordered.first, ordered.acted)
+    ordered, dropped = complete(ordered, roles, layout.drop_incomplete)
     (table, first, ended, notes), acted = ordered, ordered.acted
     if not acted.any():
         raise UserError(
@@ -58,8 +60,6 @@ def _log_of(table: Table, layout: Layout) -> Log:
             f"{MAX_NUMBERS:,} numbers. Use part of the log."
         )
     reward, about_reward = _rewards(table, single["reward"], acted)
-    if not dropped:
-        check_cuts(table, single["reward"], first, acted)
     propensity = None
     if actions.probabilities is not None:
         propensity = actions.probabilities[np.arange(len(table)), actions.taken]

@@ -23,8 +23,6 @@ Observations = dict[str, np.ndarray]
 SCALING_ROWS = 100_000
 BLANK = ""
 """The category of an empty cell."""
-FAR = 0.5
-"""In widths of the logged range."""
 PROPOSAL = "intended_action"
 """The observation in which an assisting policy is shown what the incumbent proposes."""
 
@@ -76,9 +74,11 @@ class Feature(BaseModel):
     @cached_property
     def limits(self) -> Float[np.ndarray, "2 C"]:
         """Beyond these a number is far outside the log's range. A constant has none."""
-        low, high = np.array(self.low or -np.inf), np.array(self.high or np.inf)
-        margin = np.where(high > low, FAR * (high - low), np.inf)
-        return np.stack([low - margin, high + margin]).reshape(2, -1)
+        edges, centre = np.array([self.low, self.high]), np.array(self.centre)
+        width = edges[1] - edges[0]
+        # A long tail gets a wide margin, since new rows often pass its end.
+        margins = np.where(width > 0, np.maximum(2 * np.abs(edges - centre), width / 2), np.inf)
+        return edges + margins * [[-1], [1]]
 
     def code_of(self, text: str) -> int:
         """-1 for a category that the log never showed."""

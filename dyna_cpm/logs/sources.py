@@ -28,6 +28,8 @@ MAX_SHEET_BYTES = 2 * 2**30
 BATCH_CELLS = 2**22
 PARQUET, SHEETS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
 JSON = (".jsonl", ".ndjson", ".json")
+UNNAMED = r"^Unnamed: \d+$"
+"""A column without a header, such as the index that pandas writes."""
 UNREADABLE = (
     *(pl.exceptions.PolarsError, ValueError, TypeError, EOFError),
     *(csv.Error, zipfile.BadZipFile, zlib.error),
@@ -50,7 +52,7 @@ def open_table(source: Source, layout: Layout) -> Table:
         parts = [batch.tidied() for batch in batches(source, layout)]
     frame, rows = pl.concat(x.frame for x in parts), np.concatenate([x.rows for x in parts])
     _check_rows(len(rows))
-    table = replace(parts[0], frame=frame.rechunk(), rows=rows)
+    table = replace(parts[0], frame=frame.drop(pl.selectors.matches(UNNAMED)).rechunk(), rows=rows)
     return table.take(~blank) if (blank := table.is_blank).any() else table
 
 

@@ -33,7 +33,8 @@ def csv_batches(path: Path, layout: Layout) -> Iterator[Table]:
         lines = list(itertools.islice(iter(lambda: file.readline(BLOCK), ""), HEADER_SEARCH))
         skipped, separator, header = _find_header(lines, layout)
         check_names([name for name in header if name])
-        named = [pl.col(str(index)).alias(name) for index, name in enumerate(header) if name]
+        last = max((index for index, name in enumerate(header) if name), default=-1)
+        named = [pl.col(str(i)).alias(header[i] or f"Unnamed: {i}") for i in range(last + 1)]
         # One column more than the header has, to notice rows that run over.
         schema = {str(index): pl.String for index in range(len(header) + 1)}
         row = skipped + 2
@@ -137,7 +138,7 @@ def _find_header(lines: list[str], layout: Layout) -> tuple[int, str, list[str]]
         for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
         if cells
     ]
-    if not candidates:
+    if not any(any(cells) for _, _, cells in candidates):
         raise UserError("the file is empty.")
     if "\0" in lines[0]:
         raise UserError("this is no text, or UTF-16 without its mark. Save it as 'CSV UTF-8'.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from dyna_cpm.errors import UserError, suggest
 from dyna_cpm.logs.layout import normal
@@ -74,18 +74,22 @@ def priced(
     return member._replace(prices=prices)
 
 
+def some_of(rows: Rows) -> Int[np.ndarray, "n"]:
+    """Enough to find prices on."""
+    return np.random.default_rng(0).permutation(np.flatnonzero(rows))[:PRICED_ROWS]
+
+
 def priced_on_rows(
     member: RowPolicy,
     log: Log,
-    rows: Rows,
-    predictions: tuple[PerAction, PerAction],
+    rows: Int[np.ndarray, "n"],
+    preference: PerAction,
+    logger: PerAction,
     limits: ByAction,
 ) -> RowPolicy:
-    """For episodes of one step. The `predictions` are preferences and the logger's, on `rows`."""
-    sample = np.random.default_rng(0).permutation(rows.sum())[:PRICED_ROWS]
-    seen = (x[sample] for x in (*predictions, log.available[rows]))
-    member, scores = softened(member, *seen, unit=float(log.reward.std()))
-    weights = log.row_weights[rows][sample]
+    """For episodes of one step, given the member's predictions on these rows."""
+    unit, weights = float(log.reward.std()), log.row_weights[rows]
+    member, scores = softened(member, preference, logger, log.available[rows], unit)
     return priced(member, scores, limits, lambda policy: weights @ policy / weights.sum())
 
 

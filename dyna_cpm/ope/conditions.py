@@ -15,7 +15,7 @@ ENTRIES = 10
 """Of the encoded observation: only those that matter most are asked about."""
 SINGLE_CATEGORIES = 12
 LISTED_CATEGORIES = 8
-RANKING_ROWS = 4000
+RANKING_ROWS, RANKED_AT_ONCE = 4000, 100
 
 
 class Condition(NamedTuple):
@@ -55,6 +55,7 @@ def importance(schema: Schema, encoded: Encoded, scores: PerAction) -> Float[np.
         codes, target = inputs[:, entry].astype(int), scores[:, scores.var(0).argmax()]
         inputs[:, entry] = (np.bincount(codes, target) / (np.bincount(codes) + 5))[codes]
     trees = ExtraTreesRegressor(20, max_depth=8, min_samples_leaf=5, random_state=0)
+    trees.set_params(max_features=min(inputs.shape[1], RANKED_AT_ONCE))
     return trees.fit(inputs, scores if scores.shape[1] > 1 else scores[:, 0]).feature_importances_
 
 

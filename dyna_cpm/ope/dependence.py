@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float, Int
+from threadpoolctl import threadpool_limits
 
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import PerRow, backward_sum, distinct_rows, group_means, ratio
@@ -87,8 +88,11 @@ def _trees_predict(
     if is_fitted.all() or not is_fitted.any() or residual.std() <= 1e-9 * np.abs(target).max():
         return False
     inputs = np.column_stack([numbers[rows], log.action[rows]])
-    trees = HistGradientBoostingRegressor(max_iter=40, early_stopping=False, random_state=0)
-    predicted = trees.fit(inputs[is_fitted], residual[is_fitted]).predict(inputs[~is_fitted])
+    trees = HistGradientBoostingRegressor(max_iter=40, random_state=0)
+    trees.set_params(early_stopping=False)
+    # OpenMP's threads wait busily, which costs minutes on a machine that has other work.
+    with threadpool_limits(1, "openmp"):
+        predicted = trees.fit(inputs[is_fitted], residual[is_fitted]).predict(inputs[~is_fitted])
     agreement = np.bincount(group[~is_fitted], predicted * residual[~is_fitted])
     return bool(agreement.sum() > SIGNIFICANT * np.linalg.norm(agreement))
 

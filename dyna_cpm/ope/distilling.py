@@ -31,9 +31,9 @@ def distil(
     rows = rng.permutation(np.flatnonzero(log.acted))[:FITTED_ROWS]
     at, weights = Situations.of(log).take(rows), log.row_weights[rows]
     if isinstance(teacher, RowPolicy):
-        _, *predictions = teacher.predictions(at.encoded)
+        _, preference, chances = teacher.predictions(at.encoded)
         noise = _noise(teacher, log, rows, discount)
-        scores = softened(teacher, *predictions, at.available, float(log.reward.std()))[1]
+        scores = softened(teacher, preference, chances, at.available, float(log.reward.std()))[1]
         # Where an action is not available, the policy goes on to another.
         scores = np.where(at.available, scores, scores.max(1, keepdims=True))
         q, logger = teacher.q, teacher.logger

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 
 Novelty = Int[np.ndarray, "N"]
-FAR, UNKNOWN = 1, 2
-"""A row holds a number far outside the log's range, or a category that the log never showed."""
+FAR, UNKNOWN, UNPROPOSED = 1, 2, 3
+"""A row holds a number far outside the log's range, holds a category that the log never showed, or
+lacks the proposal that the policy assists with."""
 
 
 class Description(BaseModel):
@@ -96,6 +97,8 @@ class Ensemble:
         if categories:
             codes, numbers = xp.split(encoded, [categories], axis=1)
             novelty = xp.where((codes < 0).any(1), UNKNOWN, novelty)
+            if self.schema.assists:
+                novelty = xp.where(codes[:, -1] < 0, UNPROPOSED, novelty)
             encoded = xp.concatenate([xp.maximum(codes, 0), numbers], axis=1)
         return Situations(encoded, available, first, previous_action.astype(np.int32)), novelty
 
@@ -141,7 +144,8 @@ class Ensemble:
         fallback = xp.asarray(self.usual)
         if self.schema.assists and not self.description.is_budgeted:
             proposal = at.encoded[:, self.schema.entries[PROPOSAL]]
-            fallback = 1.0 * (proposal == xp.arange(len(self.usual)))
+            kept = proposal == xp.arange(len(self.usual))
+            fallback = xp.where(novelty[:, None] == UNPROPOSED, fallback, kept)
         elif isinstance(member, RowPolicy) and not self.description.is_budgeted:
             copied = xp.maximum(member.logger(at.encoded), 0)
             fallback = xp.where(novelty[:, None] == FAR, copied, fallback)

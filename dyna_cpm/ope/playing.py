@@ -60,7 +60,7 @@ class EnsemblePolicy(Policy):
             memory = memory or ensemble.blank_belief(len(novelty))
             policy, _, memory = ensemble.act(memory, at, novelty)
             if self._fallback is not None:
-                is_chosen = (novelty == UNKNOWN) & at.available[:, self._fallback]
+                is_chosen = (novelty >= UNKNOWN) & at.available[:, self._fallback]
                 policy[is_chosen] = np.arange(len(self.actions)) == self._fallback
             return policy, novelty > 0, memory
 

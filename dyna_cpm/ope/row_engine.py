@@ -7,7 +7,7 @@ import numpy as np
 
 from dyna_cpm.logs.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, ratio, restrict
-from dyna_cpm.ope.budgets import limits_of, priced_on_rows
+from dyna_cpm.ope.budgets import limits_of, priced_on_rows, some_of
 from dyna_cpm.ope.dependence import intent_predicts
 from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, constant_policy, side_by_side
 from dyna_cpm.ope.estimators import corrected_scores, return_spread
@@ -88,8 +88,11 @@ class RowEngine:
             candidates.append(unguarded.copying())
         limits = limits_of(self.experiment.log.budget, self.log)
         if limits is not None and not self.experiment.log.rules:
-            held_out = q[others], chances[others]
-            candidates = [priced_on_rows(x, self.log, others, held_out, limits) for x in candidates]
+            rows = some_of(others)
+            candidates = [
+                priced_on_rows(x, self.log, rows, q[rows], chances[rows], limits)
+                for x in candidates
+            ]
 
         def lower_bound(candidate: RowPolicy) -> float:
             policy = candidate.choose(q[others], chances[others], log.available)
@@ -104,10 +107,10 @@ class RowEngine:
         best = max(reversed(candidates), key=lower_bound) if log.groups.max() else candidates[-1]
         if best.prices is None or limits is None:
             return best
-        everyone = self.folds >= 0
-        return priced_on_rows(
-            best, self.log, everyone, best.predictions(self.log.encoded)[1:], limits
-        )
+        # Its prices so far are those of the other folds' models.
+        rows = some_of(self.folds >= 0)
+        _, preference, logger = best.predictions(self.log.encoded[rows])
+        return priced_on_rows(best, self.log, rows, preference, logger, limits)
 
     def copy_logger(self, fold: int) -> RowPolicy:
         return self.policies[fold].copying()

@@ -151,3 +151,16 @@ def test_control_characters_are_spelled_out():
     with pytest.raises(UserError) as error:
         read_log({"action": [0, 1], "reward": ["1", "\x1b[2J\nok"], "obs_\x07": [1, 2]})
     assert str(error.value).isprintable()
+
+
+def test_a_time_column_is_asked_about_only_where_it_disagrees_with_the_rows():
+    columns = {
+        "episode": [0, 0],
+        "obs": [1, 2],
+        "action": [0, 1],
+        "reward": [1, 2],
+        "terminated": [0, 1],
+    }
+    assert len(read_log(columns | {"date": ["01/02/2024", "02/01/2024"]})) == 2
+    with pytest.raises(UserError, match="step=date"):
+        read_log(columns | {"date": ["2024-02-01", "2024-01-02"]})

@@ -84,6 +84,9 @@ def test_assisting_rules_keep_the_proposal():
     assert any(rule.endswith("keep the proposal") for rule in result.rules)
     decided = dyna_cpm.load_policy(result.folder).decide(log)
     assert (decided["action"].to_numpy() == np.where(segment == "a", 2, intended)).all()
+    novel = {"obs_segment": ["new", "b"], "intended_action": [1, None]}
+    chances = dyna_cpm.load_policy(result.folder).decide(novel)["prob_1"].to_list()
+    assert chances == pytest.approx([1, 1 / 3], abs=0.02)
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)

@@ -44,8 +44,9 @@ def _fit_mixture(powers: Float[np.ndarray, "N 1+2*C"]) -> Segments:
     ]
     moments, steps, fits = (powers[seeds] + powers.mean(0)) / 2, FIRST_STEPS, []
     while len(moments) > 1:
-        for _ in range(steps):
-            moments, log_likelihood = _em_step(powers, moments)
+        for _ in range(steps - 1):
+            moments, _ = _em_step(powers, moments)
+        moments, log_likelihood = _em_step(powers, moments)
         fits.append((log_likelihood - len(moments) * width * np.log(rows) / 2, moments))
         moments, steps = _join_likest(moments), LATER_STEPS
     fits.append((_em_step(powers, moments)[1] - width * np.log(rows) / 2, moments))
