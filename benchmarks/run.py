@@ -16,6 +16,7 @@ SECTIONS = (
     "host",
     "logs",
     "one_step",
+    "tables",
     "races",
     "races_of_16",
     "bsuite_scores",

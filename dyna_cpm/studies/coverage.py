@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from dyna_cpm.envs.layered import layered_mdp
@@ -87,20 +88,17 @@ class CoverageStudy(Summary):
 def run(request: Request, folder: Path) -> CoverageStudy:
     settings = request.over(DEFAULTS)
     families = FAMILIES | {"layered": Family(partial(layered, discount=settings.discount))}
-    jobs = [
-        (name, settings.seed + index)
-        for name, family in families.items()
-        for index in range(round(family.share * settings.seeds))
-    ]
-
-    def one(job: tuple[str, int]) -> Result:
-        family, seed = families[job[0]], job[1]
-        return attempt(family.draw(seed), request, seed, family.compares)
-
     results: dict[str, list[Result]] = {}
-    for (name, _), result in zip(jobs, run_all(one, jobs, "logs"), strict=True):
-        results.setdefault(name, []).append(result)
+    for name, family in families.items():
+        if seeds := range(settings.seed, settings.seed + round(family.share * settings.seeds)):
+            results[name] = run_all(partial(_attempt, family, request), seeds, name)
+            # Compiled programs each hold memory maps, of which a process may have only so many.
+            jax.clear_caches()
     return report(results, folder)
+
+
+def _attempt(family: Family, request: Request, seed: int) -> Result:
+    return attempt(family.draw(seed), request, seed, family.compares)
 
 
 def report(results: dict[str, list[Result]], folder: Path) -> CoverageStudy:
