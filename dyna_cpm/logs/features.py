@@ -97,16 +97,16 @@ def _read_feature(
 def _holds_quantities(table: Table, name: str) -> bool:
     cells = table.frame[name]
     if table.kind(name) == "label":
-        return _holds_truths(table, name)
+        return is_yes_or_no(table, name)
     if cells.dtype.is_integer():
         return not (cells.cast(pl.Float64).abs() >= 1e15).any()
     is_written = cells.dtype in (pl.String, pl.Decimal)
     return not (is_written and cells.cast(pl.String).str.contains(LABEL_DIGITS).any())
 
 
-def _holds_truths(table: Table, name: str) -> bool:
+def is_yes_or_no(table: Table, name: str) -> bool:
     if table.kind(name) != "label":
-        return False
+        return table.frame[name].dtype == pl.Boolean
     words = table.frame[name].unique()
     words = set(words.filter(~is_missing(words)).str.to_lowercase())
     return bool(words) and words <= TRUTH_WORDS
@@ -115,7 +115,7 @@ def _holds_truths(table: Table, name: str) -> bool:
 def _numbers(table: Table, name: str, mend: str) -> np.ndarray:
     if table.frame[name].dtype.is_nested():
         return _arrays(table, name)
-    if _holds_truths(table, name):
+    if is_yes_or_no(table, name):
         return table.as_truths(name).cast(pl.Float64).to_numpy()
     return table.numbers_with_gaps(name, mend)
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from dyna_cpm.errors import UserError
 from dyna_cpm.logs.cells import times
+from dyna_cpm.logs.features import is_yes_or_no
 from dyna_cpm.logs.layout import OTHER_NAMES, Layout, Roles, normal
 from dyna_cpm.logs.table import Table
 
@@ -100,7 +101,7 @@ def ask_about_subjects(table: Table, roles: Roles) -> None:
     """Each user's episodes may be numbered on their own."""
     episode = roles.single["episode"]
     for name in [*roles.unused, *filter(None, [roles.single.get("group")])]:
-        is_subject = re.fullmatch(SUBJECT, normal(name)) and table.frame[name].dtype != pl.Boolean
+        is_subject = re.fullmatch(SUBJECT, normal(name)) and not is_yes_or_no(table, name)
         if is_subject or name not in roles.unused:
             keys = pl.DataFrame({"episode": table.text(episode), "subject": table.text(name)})
             subject = pl.col("subject")
