@@ -127,7 +127,8 @@ class RowEngine:
             return found
         # With many features the members follow the same noise, so their errors are correlated.
         gains = self.log.weights[episodes] * (found.weight - 1) * found.residual
-        shared = SHARED_NOISE * float(np.mean(gains**2)) / len(self.log)
+        by_group = np.bincount(self.log.groups[episodes], gains)
+        shared = SHARED_NOISE * float(np.sum(by_group**2)) / len(gains) / len(self.log)
         return found._replace(model_variance=found.model_variance + shared)
 
     def logger_values(self) -> PerRow:
