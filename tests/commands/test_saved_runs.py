@@ -16,7 +16,7 @@ from dyna_cpm.tabular.solvers import policy_values, start_value
 
 def test_the_run_folder(bear_run):
     stored = json.loads((bear_run.folder / "summary.json").read_text())
-    assert (stored["format_version"], stored["env_steps"]) == (4, SMALL["steps"])
+    assert (stored["format_version"], stored["env_steps"]) == (5, SMALL["steps"])
     for key in ("score", "real_value", "predicted_value"):
         assert stored[key]["low"] <= stored[key]["mean"] <= stored[key]["high"]
         assert stored[key]["mean"] == pytest.approx(0.6, abs=0.02)

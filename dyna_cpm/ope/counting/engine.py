@@ -59,7 +59,9 @@ class CountingEngine:
         table, discount = self.table, self.experiment.discount
         rows = (self.folds != fold)[table.log.episode]
         preference, fit = policy_iteration(table, self._supported, rows, discount)
-        preference = pessimistic(table, preference, fit, rows, discount)
+        if table.segments is not None:
+            # In plain tables this gains nothing on average, and can pass up a risky gain.
+            preference = pessimistic(table, preference, fit, rows, discount)
         if not self.experiment.log.is_constrained:
             preference = guarded(table, preference, rows, discount, self.experiment.log.evidence)
         return self._member(preference, fold)
