@@ -103,7 +103,7 @@ def test_loading_a_run_imports_nothing_that_it_names(bear_run, name, monkeypatch
     [
         ("checkpoints/latest.safetensors", lambda x: x[:-9], "latest.safetensors is damaged"),
         ("config.json", lambda x: x[:40], "config.json is damaged"),
-        ("config.json", lambda x: x.replace(b'version": 4', b'version": 9'), "format version 9"),
+        ("config.json", lambda x: x.replace(b'version": 5', b'version": 9'), "format version 9"),
     ],
 )
 def test_a_damaged_or_newer_run_is_named(bear_run, name, spoil, message):
