@@ -8,7 +8,7 @@ import pytest
 from support import CASES, SMALL, Cue, online_loop, trained
 
 import dyna_cpm
-from dyna_cpm.envs.bears import bear_mdp
+from dyna_cpm.envs.bears import START, bear_mdp
 from dyna_cpm.envs.layered import layered_mdp
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.envs.mdp_file import read_mdp
@@ -105,3 +105,13 @@ def test_a_nan_reward_stops_the_run_and_names_the_step():
     loop = online_loop(Cue(np.float32("nan")), {"discount": 1.0, "replay": {"window_length": 6}})
     with pytest.raises(dyna_cpm.NonFiniteError, match="reward at update 2, steps 101 to 200"):
         jax.block_until_ready(trained(loop))
+
+
+def test_imitation_learns_what_the_behavior_intended():
+    loss = {"real": 1.0, "simulated": 0.0, "policy": 0.0, "imitation": 1.0}
+    config = SMALL | {"steps": 20_000, "loss": loss}
+    run = dyna_cpm.train("avoid-fuzzy-bear", behavior="default", config=config)
+    policy, mdp = dyna_cpm.load_policy(run.folder), bear_mdp(can_stay_home=True)
+    for state in (START, *np.flatnonzero(mdp.dense_moves[START].any(0))):
+        decision, _ = policy.step(None, state)
+        assert decision.probabilities == pytest.approx(mdp.behavior.intent[state], abs=0.03)
