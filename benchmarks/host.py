@@ -20,10 +20,10 @@ def measure(options: Namespace) -> Iterator[dict]:
         score = json.loads(Path(out, "summary.json").read_text())["score"]["mean"]
 
     # Threads can slow so small a network, so the peer gets whichever number suits it.
-    def trial(threads: int) -> float:
+    def evaluation(threads: int) -> float:
         return answer(options.torch_peers, "host_peer.py", 4096, threads)["seconds"]
 
-    threads = min({1, joblib.cpu_count()}, key=trial)
+    threads = min({1, joblib.cpu_count()}, key=evaluation)
     theirs = answer(options.torch_peers, "host_peer.py", STEPS, threads)
     yield {
         "name": f"gymnasium:CartPole-v1, {STEPS:,} steps",

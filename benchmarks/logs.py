@@ -12,13 +12,20 @@ import jax
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
-from dyna_cpm.logs.translation import placed
-from dyna_cpm.runtime import prepare_jax
-from dyna_cpm.settings import LogExperiment
-from dyna_cpm.studies.hidden_problems import sepsis
-from dyna_cpm.studies.log_problems import PROBLEMS
-from dyna_cpm.studies.log_trials import Columns, Player, Problem, attempt, observations_of, rows_of
-from dyna_cpm.training.experiment import Request
+from dyna_cpm.app.config import Request
+from dyna_cpm.app.studies.hidden_problems import sepsis
+from dyna_cpm.app.studies.log_problems import PROBLEMS
+from dyna_cpm.app.studies.log_trials import (
+    Columns,
+    Player,
+    Problem,
+    attempt,
+    observations_of,
+    rows_of,
+)
+from dyna_cpm.core.runtime import prepare_jax
+from dyna_cpm.core.settings import LogExperiment
+from dyna_cpm.data.translation import placed
 
 CASES = PROBLEMS | {"hidden_sepsis": sepsis}
 TUNED = ("hidden_sepsis",)
@@ -41,8 +48,8 @@ def run_peer(python: str, problem: Problem, seed: int, tuned: bool, folder: Path
         observations=features(log.encoded),
         actions=log.action,
         rewards=log.reward,
-        terminals=log.ended,
-        timeouts=~log.acted,
+        terminals=log.terminated,
+        timeouts=~log.valid,
         starts=log.starts,
         num_actions=log.num_actions,
         discount=problem.discount,

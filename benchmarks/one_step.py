@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from processes import answer
 
-from dyna_cpm.settings import LogExperiment
-from dyna_cpm.studies import one_step_problems
-from dyna_cpm.studies.log_trials import Columns, Player, Problem, attempt
-from dyna_cpm.training.experiment import Request
+from dyna_cpm.app.config import Request
+from dyna_cpm.app.studies import one_step_problems
+from dyna_cpm.app.studies.log_trials import Columns, Player, Problem, attempt
+from dyna_cpm.core.settings import LogExperiment
 
 CASES = {
     "many_features": one_step_problems.many_features,

@@ -15,11 +15,11 @@ EPISODES = 128
 
 
 def ours(name: str, seeds: int) -> Progress:
+    from dyna_cpm.app.config import Request
+    from dyna_cpm.app.runs.session import build_loop, run_chunks
+    from dyna_cpm.core.runtime import prepare_jax
     from dyna_cpm.envs.catalog import find_env
-    from dyna_cpm.evaluation.episodes import play
-    from dyna_cpm.runtime import prepare_jax
-    from dyna_cpm.training.experiment import Request
-    from dyna_cpm.training.session import build_loop, run_chunks
+    from dyna_cpm.rollout.evaluation import play
 
     prepare_jax()
     entry = find_env(name)

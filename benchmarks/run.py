@@ -8,7 +8,7 @@ from pathlib import Path
 
 import joblib
 
-from dyna_cpm.storage import RUNS, write_json
+from dyna_cpm.core.storage import RUNS, write_json
 
 SECTIONS = (
     "timings",

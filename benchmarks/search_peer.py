@@ -17,16 +17,16 @@ import mctx
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from dyna_cpm.agent.networks.agent import Agent
+from dyna_cpm.agent.planner import DOUBT
+from dyna_cpm.app.runs.checkpoint import load_agents
+from dyna_cpm.core.settings import SimulationSettings
+from dyna_cpm.core.types import Model, Percept, View
 from dyna_cpm.envs.mdp_file import read_mdp
-from dyna_cpm.interfaces import Model, Percept, View
-from dyna_cpm.networks.agent import Agent
-from dyna_cpm.planning.exact_model import ExactModel
-from dyna_cpm.planning.mcts import mcts
-from dyna_cpm.planning.search import DOUBT
-from dyna_cpm.planning.tree import EXPLORED, Chance
-from dyna_cpm.settings import SimulationSettings
+from dyna_cpm.search.exact_model import ExactModel
+from dyna_cpm.search.mcts import mcts
+from dyna_cpm.search.tree import EXPLORED, Chance
 from dyna_cpm.tabular.solvers import action_values, optimal_values
-from dyna_cpm.training.checkpoint import load_agents
 
 SECONDS = 2.0
 EPSILON = 0.3

@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 import psutil
 
-from dyna_cpm.logs.log import Log
-from dyna_cpm.studies.hidden_problems import sepsis
-from dyna_cpm.studies.one_step_problems import many_features
+from dyna_cpm.app.studies.hidden_problems import sepsis
+from dyna_cpm.app.studies.one_step_problems import many_features
+from dyna_cpm.data.log import Log
 
 LOGS = {"one step": many_features, "sepsis": sepsis}
 MILLION = 1_000_000
@@ -27,7 +27,7 @@ def frame_of(log: Log) -> pl.DataFrame:
     columns |= {"action": log.action, "reward": log.reward.round(3)}
     if log.is_one_step:
         return pl.DataFrame(columns | {"propensity": log.propensity})
-    steps = {"episode": log.episode, "step": log.time, "terminated": log.ended}
+    steps = {"episode": log.episode, "step": log.time, "terminated": log.terminated}
     return pl.DataFrame(columns | steps | {"intended_action": log.intended})
 
 

@@ -16,16 +16,16 @@ import numpy as np
 from processes import timed
 
 import dyna_cpm
+from dyna_cpm.agent.networks.agent import Agent
+from dyna_cpm.app.config import Request
+from dyna_cpm.app.runs import checkpoint
+from dyna_cpm.app.runs.run_folder import Header, RunFolder
+from dyna_cpm.app.runs.session import build_loop
+from dyna_cpm.core.runtime import prepare_jax
 from dyna_cpm.envs.catalog import find_env
-from dyna_cpm.evaluation.figures import learning_curves
-from dyna_cpm.evaluation.report import Exhibit, publish
-from dyna_cpm.networks.agent import Agent
-from dyna_cpm.planning.simulate import simulate
-from dyna_cpm.runtime import prepare_jax
-from dyna_cpm.training import checkpoint
-from dyna_cpm.training.experiment import Request
-from dyna_cpm.training.run_folder import Header, RunFolder
-from dyna_cpm.training.session import build_loop
+from dyna_cpm.reporting.figures import learning_curves
+from dyna_cpm.reporting.report import Exhibit, publish
+from dyna_cpm.search.simulate import simulate
 
 COMMANDS = {
     "--help": "--help",
@@ -123,7 +123,7 @@ def rates(options: Namespace) -> Iterator[dict]:
     def step(level: object, key: jax.Array) -> tuple:
         level, outcome = env.step(level, jax.random.randint(key, (), 0, 5), key)
         pairs = env.reset(key), (level, outcome.observation)
-        return jax.tree.map(lambda new, old: jnp.where(outcome.ended, new, old), *pairs)
+        return jax.tree.map(lambda new, old: jnp.where(outcome.terminated, new, old), *pairs)
 
     frames = jax.jit(
         lambda keys: jax.lax.scan(jax.vmap(step), jax.vmap(env.reset)(keys[0])[0], keys)

@@ -1,3 +1,3 @@
-from dyna_cpm.cli import main
+from dyna_cpm.app.cli import main
 
 raise SystemExit(main())

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from dyna_cpm.app.config import Request
+from dyna_cpm.core.settings import LogExperiment
 from dyna_cpm.ope.engine import Evaluated
 from dyna_cpm.ope.estimators import value_of
 from dyna_cpm.ope.improvement import engine_for, improve_on, resolve
-from dyna_cpm.settings import LogExperiment
-from dyna_cpm.training.experiment import Request
 
 DEFAULTS = Request.read(None, LogExperiment)
 

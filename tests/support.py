@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dyna_cpm.agent.networks.popart import PopArt
+from dyna_cpm.app.runs.session import build_acting
+from dyna_cpm.core.presets import merge
+from dyna_cpm.core.settings import Experiment
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Outcome
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
-from dyna_cpm.interfaces import Outcome
-from dyna_cpm.networks.units import Units
-from dyna_cpm.presets import merge
-from dyna_cpm.settings import Experiment
-from dyna_cpm.spec import EnvSpec
-from dyna_cpm.training.loop import Loop
-from dyna_cpm.training.session import build_acting
+from dyna_cpm.rollout.loop import Loop
 
 CASES = Path(__file__).parent / "cases"
 SMALL = {
@@ -67,4 +67,4 @@ def random_weights(architecture):
     rng, shapes = np.random.default_rng(0), jax.eval_shape(architecture.init, jax.random.key(0))
     random = jax.tree.map(lambda x: jnp.array(rng.normal(0, 0.5, x.shape)), shapes)
     inputs = jax.tree.map(jnp.abs, random.inputs)
-    return random._replace(units=Units(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0])), inputs=inputs)
+    return random._replace(units=PopArt(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0])), inputs=inputs)

@@ -60,7 +60,7 @@ def test_only_networks_import_haiku():
 def test_refusals_and_analysis_do_not_wait_for_jax():
     program = """
 import sys
-from dyna_cpm.cli import main
+from dyna_cpm.app.cli import main
 assert main(["train", "fuzzy-bear", "--behavior", "nobody"]) == 2
 assert main(["train", "minatar:breakout", "--steps", "0"]) == 2
 assert main(["study", "off-policy", "--seeds", "0"]) == 2

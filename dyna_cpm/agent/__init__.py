@@ -1,1 +1,1 @@
-"""The networks that are fitted to a log, and the policy that is learned inside them."""
+"""The networks, their losses, the update, and the policy that they make."""

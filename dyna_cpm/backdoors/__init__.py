@@ -11,9 +11,9 @@ from dyna_cpm.backdoors.masked import ExecutedAction, IntentAndAlternative
 from dyna_cpm.backdoors.observation import ObservedNumbers, ObservedState
 from dyna_cpm.backdoors.probabilities import Probabilities
 from dyna_cpm.backdoors.users import users_class
-from dyna_cpm.interfaces import Moment, View
-from dyna_cpm.settings import NetworkSettings
-from dyna_cpm.spec import EnvSpec
+from dyna_cpm.core.settings import NetworkSettings
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Moment, View
 
 __all__ = ["Backdoor", "Clustered", "Moment", "View", "make_backdoor"]
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from dyna_cpm.interfaces import Moment, View
-from dyna_cpm.settings import NetworkSettings
-from dyna_cpm.spec import EnvSpec, Shape
+from dyna_cpm.core.settings import NetworkSettings
+from dyna_cpm.core.spec import EnvSpec, Shape
+from dyna_cpm.core.types import Moment, View
 
 SMALLEST_SPREAD = 0.05
 OwnWeights = dict[str, Float[Array, "..."]]

@@ -6,8 +6,8 @@ from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
-from dyna_cpm.interfaces import Moment
-from dyna_cpm.spec import Shape
+from dyna_cpm.core.spec import Shape
+from dyna_cpm.core.types import Moment
 
 WIDTH = 8
 BETA = 0.05

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 from dyna_cpm.backdoors.base import Backdoor
 from dyna_cpm.backdoors.observation import ObservedNumbers
 from dyna_cpm.backdoors.probabilities import Probabilities
-from dyna_cpm.interfaces import View
+from dyna_cpm.core.types import View
 
 SPREAD = 0.1
 """Fixed: a cluster that could widen would take in two outcomes, and never split."""

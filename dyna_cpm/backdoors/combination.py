@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
-from dyna_cpm.interfaces import Moment, View
-from dyna_cpm.spec import Shape
+from dyna_cpm.core.spec import Shape
+from dyna_cpm.core.types import Moment, View
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dyna_cpm.backdoors.base import Backdoor
-from dyna_cpm.interfaces import View
+from dyna_cpm.core.types import View
 
 
 class Empty(Backdoor):

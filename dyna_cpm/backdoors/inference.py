@@ -9,15 +9,15 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
-from dyna_cpm.interfaces import Decision, Moment, View
-from dyna_cpm.sampling import choose
+from dyna_cpm.core.sampling import choose
+from dyna_cpm.core.types import Decision, Moment, View
 
 CLUSTERING_BETA = 0.5
 LOSERS_SHARE = 0.02
 """Unused clusters keep this much chance and training, so that one is near when it is needed."""
 
 
-class Sighting(NamedTuple):
+class RealView(NamedTuple):
     """What is known of z before the model has a say."""
 
     prior: Float[Array, "... size"]
@@ -60,32 +60,32 @@ def posterior(
     return joint / jnp.maximum(joint.sum(), jnp.finfo(joint.dtype).tiny)
 
 
-def sight(
+def real_view(
     backdoor: Backdoor,
     weights: OwnWeights,
     moment: Moment,
     draw: Float[Array, ""],
     key: PRNGKeyArray,
-) -> Sighting:
+) -> RealView:
     layer_key, component_key = jax.random.split(key)
     before = moment._replace(decision=moment.decision._replace(action=None))
     (layer, cost), prior = backdoor.layer(before, weights, layer_key), backdoor.prior(before)
     choice = choose(posterior(backdoor, prior, moment.decision, stop_gradient(layer)), draw)
     later_draw = jax.random.uniform(component_key)
-    return Sighting(prior, choice, layer, jnp.asarray(cost), later_draw)
+    return RealView(prior, choice, layer, jnp.asarray(cost), later_draw)
 
 
 def infer(
     backdoor: Backdoor,
-    sighting: Sighting,
+    view: RealView,
     logits: Float[Array, "Z"],
     parameters_of: Callable[[Int[Array, ""]], Float[Array, "P"]],
 ) -> Inference:
     """Completes z with its component, given the model's prediction of it."""
     if not backdoor.layer_size:
-        return Inference(View(sighting.choice), sighting.prior, jnp.zeros(()))
-    count, layer = backdoor.components, sighting.layer
-    indices = sighting.choice * count + jnp.arange(count)
+        return Inference(View(view.choice), view.prior, jnp.zeros(()))
+    count, layer = backdoor.components, view.layer
+    indices = view.choice * count + jnp.arange(count)
     fit = jax.vmap(lambda index: backdoor.log_density(parameters_of(index), layer))(indices)
     log_prior = jax.nn.log_softmax(logits[indices])
     if backdoor.is_clustered:
@@ -96,9 +96,9 @@ def infer(
         # With the posterior held fixed, the gradient is that of the mixture's likelihood.
         share, losers = stop_gradient(jax.nn.softmax(fit + log_prior)), 0.0
     vector = stop_gradient(backdoor.told(layer)) if backdoor.vector_size else None
-    chances = jnp.outer(jax.nn.one_hot(sighting.choice, backdoor.size), share).ravel()
+    chances = jnp.outer(jax.nn.one_hot(view.choice, backdoor.size), share).ravel()
     return Inference(
-        View(indices[choose(share, sighting.draw)], vector),
+        View(indices[choose(share, view.draw)], vector),
         chances,
-        (sighting.cost - jnp.sum((share + losers) * fit)) / backdoor.layer_size,
+        (view.cost - jnp.sum((share + losers) * fit)) / backdoor.layer_size,
     )

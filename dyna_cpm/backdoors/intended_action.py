@@ -4,7 +4,7 @@ import jax
 from jaxtyping import Array, Float
 
 from dyna_cpm.backdoors.base import Backdoor
-from dyna_cpm.interfaces import Decision, Moment, View
+from dyna_cpm.core.types import Decision, Moment, View
 
 
 class IntendedAction(Backdoor):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dyna_cpm.backdoors.base import Backdoor
-from dyna_cpm.interfaces import Moment, View
+from dyna_cpm.core.types import Moment, View
 
 
 class IntentAndAlternative(Backdoor):

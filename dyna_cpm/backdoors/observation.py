@@ -3,7 +3,7 @@
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
-from dyna_cpm.interfaces import Moment
+from dyna_cpm.core.types import Moment
 
 
 class ObservedState(Backdoor):

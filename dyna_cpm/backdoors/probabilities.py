@@ -6,7 +6,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dyna_cpm.backdoors.base import Backdoor, OwnWeights
-from dyna_cpm.interfaces import Decision, Moment, View
+from dyna_cpm.core.types import Decision, Moment, View
 
 CONCENTRATION = 100.0
 SMOOTHING = 0.02

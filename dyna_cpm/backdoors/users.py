@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from dyna_cpm.backdoors.base import Backdoor
-from dyna_cpm.errors import UserError, origin
-from dyna_cpm.importing import import_named
-from dyna_cpm.interfaces import Decision, Moment, View
-from dyna_cpm.settings import NetworkSettings
-from dyna_cpm.spec import EnvSpec
+from dyna_cpm.core.errors import UserError, origin
+from dyna_cpm.core.importing import import_named
+from dyna_cpm.core.settings import NetworkSettings
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Decision, Moment, View
 
 
 def users_class(name: str, spec: EnvSpec, network: NetworkSettings) -> type[Backdoor]:

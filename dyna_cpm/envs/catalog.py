@@ -5,24 +5,24 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dyna_cpm.envs.bears import BearOptions, bear_mdp
-from dyna_cpm.envs.deep_sea import SeaOptions, deep_sea
+from dyna_cpm.core.errors import UserError, require, suggest
+from dyna_cpm.core.importing import NAME_IN_MODULE, import_named
+from dyna_cpm.core.presets import HIDDEN_STATE, MAZE
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.envs.adapters.registries import bsuite_env, gymnasium_env, gymnax_env
+from dyna_cpm.envs.adapters.users import users_env
+from dyna_cpm.envs.builtin.bears import BearOptions, bear_mdp
+from dyna_cpm.envs.builtin.deep_sea import SeaOptions, deep_sea
+from dyna_cpm.envs.builtin.env_options import EnvOptions
+from dyna_cpm.envs.builtin.four_rooms import RoomsOptions, four_rooms
+from dyna_cpm.envs.builtin.maze_options import MazeOptions
+from dyna_cpm.envs.builtin.pacman_options import PacmanOptions
+from dyna_cpm.envs.builtin.pomdp import POMDPS
 from dyna_cpm.envs.entry import EnvEntry
-from dyna_cpm.envs.env_options import EnvOptions
-from dyna_cpm.envs.four_rooms import RoomsOptions, four_rooms
-from dyna_cpm.envs.maze_options import MazeOptions
 from dyna_cpm.envs.mdp_file import read_mdp
-from dyna_cpm.envs.pacman_options import PacmanOptions
-from dyna_cpm.envs.pomdp import POMDPS
-from dyna_cpm.envs.registries import bsuite_env, gymnasium_env, gymnax_env
-from dyna_cpm.envs.users import users_env
-from dyna_cpm.errors import UserError, require, suggest
-from dyna_cpm.importing import NAME_IN_MODULE, import_named
-from dyna_cpm.presets import HIDDEN_STATE, MAZE
-from dyna_cpm.spec import EnvSpec
 
 if TYPE_CHECKING:
-    from dyna_cpm.interfaces import Environment
+    from dyna_cpm.core.types import Environment
 
 MINATAR = {
     game: EnvSpec(actions, time_limit=2500, observation_shape=(10, 10, channels))
@@ -73,7 +73,7 @@ def _minatar(name: str, game: str) -> EnvEntry:
     require("pgx", "minatar", name)
 
     def build() -> "Environment":
-        from dyna_cpm.envs.minatar import MinAtar
+        from dyna_cpm.envs.adapters.minatar import MinAtar
 
         return MinAtar(game, MINATAR[game])
 
@@ -84,7 +84,7 @@ def _t_maze(name: str, _: str) -> EnvEntry:
     options = MazeOptions.parse(name)
 
     def build() -> "Environment":
-        from dyna_cpm.envs.t_maze import TMaze
+        from dyna_cpm.envs.builtin.t_maze import TMaze
 
         return TMaze(options)
 
@@ -95,7 +95,7 @@ def _mini_pacman(name: str, _: str) -> EnvEntry:
     options = PacmanOptions.parse(name)
 
     def build() -> "Environment":
-        from dyna_cpm.envs.mini_pacman import MiniPacman
+        from dyna_cpm.envs.builtin.mini_pacman import MiniPacman
 
         return MiniPacman(options)
 

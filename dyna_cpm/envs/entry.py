@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from dyna_cpm.core.errors import UserError
+from dyna_cpm.core.presets import Changes
+from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.envs.mdp import Mdp
-from dyna_cpm.errors import UserError
-from dyna_cpm.presets import Changes
-from dyna_cpm.spec import EnvSpec
 
 if TYPE_CHECKING:
+    from dyna_cpm.core.types import Environment
     from dyna_cpm.envs.pools import HostEnv
-    from dyna_cpm.interfaces import Environment
 
 DEFAULT_DISCOUNT = 0.99
 

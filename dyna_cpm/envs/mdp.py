@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from dyna_cpm.spec import EnvSpec
+from dyna_cpm.core.spec import EnvSpec
 
 MIN_TIME_LIMIT = 200
 

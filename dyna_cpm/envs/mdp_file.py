@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dyna_cpm.core.errors import UserError, suggest
 from dyna_cpm.envs.mdp import Mdp, Subgoal, TableBehavior
-from dyna_cpm.errors import UserError, suggest
 
 MAX_BYTES = 512 * 2**20
 MAX_ACTIONS = 1024

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Outcome
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.interfaces import Outcome
-from dyna_cpm.spec import EnvSpec
 
 NO_OPTION = -1
 State = tuple[Int[Array, ""], Int[Array, ""]]
@@ -40,5 +40,5 @@ class OverOptions:
         place, running = state
         option = jnp.where(running == NO_OPTION, self.choices[place, action], running)
         place, outcome = self.env.step(place, self.policy[place, option], key)
-        over = self.stops[place, option] | outcome.ended
+        over = self.stops[place, option] | outcome.terminated
         return (place, jnp.where(over, NO_OPTION, option)), outcome

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dyna_cpm.spec import EnvSpec, Part, Shape
+from dyna_cpm.core.spec import EnvSpec, Part, Shape
 
 SMALLEST_PICTURE = 12
 """A two-dimensional array with a shorter side is read as a vector."""

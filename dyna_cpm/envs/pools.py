@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from dyna_cpm.core.errors import EnvError, NonFiniteError, origin
+from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.envs.packing import SpecError, faults, pack
-from dyna_cpm.errors import EnvError, NonFiniteError, origin
-from dyna_cpm.spec import EnvSpec
 
 
 class Moves(NamedTuple):
@@ -22,14 +22,14 @@ class Moves(NamedTuple):
     observation: Any
     """The one to act on next, which may begin a new episode."""
     reward: Float[np.ndarray, "N"]
-    ended: Bool[np.ndarray, "N"]
-    cut: Bool[np.ndarray, "N"]
+    terminated: Bool[np.ndarray, "N"]
+    truncated: Bool[np.ndarray, "N"]
     moved: Bool[np.ndarray, "N"]
     """False where the action was ignored: the environment restarted, waited or could not go on."""
 
 
 @dataclass(frozen=True)
-class Opening:
+class PoolSettings:
     """What a pool is wanted for."""
 
     size: int
@@ -46,11 +46,11 @@ class Opening:
 
 
 class Pool(ABC):
-    def __init__(self, name: str, spec: EnvSpec, opening: Opening):
-        self.name, self.spec, self.opening = name, spec, opening
-        self.lengths = np.zeros(opening.size, int)
+    def __init__(self, name: str, spec: EnvSpec, settings: PoolSettings):
+        self.name, self.spec, self.settings = name, spec, settings
+        self.lengths = np.zeros(settings.size, int)
         """Steps into each episode."""
-        self._steps = opening.steps_before
+        self._steps = settings.steps_before
 
     @abstractmethod
     def reset(self) -> Any:
@@ -84,7 +84,7 @@ class Pool(ABC):
         if not (finite := np.isfinite(moves.reward)).all():
             place = self._place(int(finite.argmin()))
             raise NonFiniteError(f"The environment {self.name} gave a non-finite reward {place}.")
-        self.lengths = np.where(moves.ended | moves.cut, 0, self.lengths + moves.moved)
+        self.lengths = np.where(moves.terminated | moves.truncated, 0, self.lengths + moves.moved)
         self._steps += int(moves.moved.sum())
         return moves
 
@@ -101,7 +101,7 @@ class Pool(ABC):
         return EnvError(f"The environment {self.name} raised {origin(error)} {self._place(index)}.")
 
     def _place(self, index: int | None) -> str:
-        phase = "" if self.opening.restarts else " of its evaluation"
+        phase = "" if self.settings.restarts else " of its evaluation"
         if index is None:
             return f"at step {self._steps + 1:,}{phase}"
         within = f"step {self.lengths[index] + 1:,} of an episode of copy {index}"
@@ -113,6 +113,6 @@ class HostEnv:
     """An environment that runs in Python, outside the compiled loop."""
 
     spec: EnvSpec
-    open: Callable[[Opening], Pool]
+    open: Callable[[PoolSettings], Pool]
     size: int | None
     """How many copies a pool has, where that cannot be chosen."""

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
+from dyna_cpm.core.sampling import choose
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Outcome
 from dyna_cpm.envs.mdp import Mdp
-from dyna_cpm.interfaces import Outcome
-from dyna_cpm.sampling import choose
-from dyna_cpm.spec import EnvSpec
 
 
 @jax.tree_util.register_dataclass

@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
-from dyna_cpm.arrays import namespace
+from dyna_cpm.core.arrays import namespace
 
 Rows = Bool[np.ndarray, "N"]
 PerRow = Float[np.ndarray, "N"]

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
+from dyna_cpm.app.config import Request
+from dyna_cpm.core.settings import LogExperiment
 from dyna_cpm.ope.candidates import Candidate
 from dyna_cpm.ope.engine import Engine
 from dyna_cpm.ope.estimators import Valuation, logger_value, value_of
 from dyna_cpm.ope.improvement import engine_for, resolve
 from dyna_cpm.ope.scores import Scores
 from dyna_cpm.ope.users_models import UsersModels
-from dyna_cpm.settings import LogExperiment
-from dyna_cpm.training.experiment import Request
 
 
 class Assessed(NamedTuple):

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.errors import UserError
-from dyna_cpm.logs.log import Log
-from dyna_cpm.logs.schema import PROPOSAL, Feature
+from dyna_cpm.core.errors import UserError
+from dyna_cpm.data.log import Log
+from dyna_cpm.data.schema import PROPOSAL, Feature
 from dyna_cpm.ope.arrays import distinct_rows
 from dyna_cpm.ope.predictors import Perceptron
 
@@ -19,11 +19,11 @@ def assisting(log: Log) -> Log:
             "A policy that assists needs the incumbent's proposals. Log them as "
             "'intended_action', or use --columns intended_action=NAME."
         )
-    proposal, cuts = log.intended.copy(), np.flatnonzero(~log.acted)
+    proposal, cuts = log.intended.copy(), np.flatnonzero(~log.valid)
     if len(cuts):
         # A cut's last row has no proposal. It borrows one from a random row that looks the same.
         state, rng = distinct_rows(log.encoded)[1], np.random.default_rng(0)
-        decided = np.flatnonzero(log.acted)
+        decided = np.flatnonzero(log.valid)
         decided = decided[state[decided].argsort(kind="stable")]
         low, high = (np.searchsorted(state[decided], state[cuts], x) for x in ("left", "right"))
         drawn = decided.take(low + (rng.random(len(cuts)) * (high - low)).astype(int), mode="clip")

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dyna_cpm.evaluation.estimates import Estimate
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, restrict
 from dyna_cpm.ope.conditions import importance
 from dyna_cpm.ope.engine import Engine, Evaluated, side_by_side
@@ -13,6 +12,7 @@ from dyna_cpm.ope.estimators import Valuation, return_spread, value_of
 from dyna_cpm.ope.members import Situations
 from dyna_cpm.ope.rules import RuleList, fit_rules
 from dyna_cpm.ope.scores import Scores
+from dyna_cpm.reporting.estimates import Estimate
 
 SAMPLED_ROWS = 4000
 RULES, THRESHOLDS = 6, 16
@@ -101,7 +101,7 @@ def mean_policy(policies: list[Evaluated], episodes: Episodes) -> PerAction:
 def changes_of(whole: Log, policies: list[Evaluated], rules: RuleList | None = None) -> Changes:
     """With no `rules` given, a few are fitted to what the policy does."""
     log, new = whole.select(episodes := sample_of(whole)), mean_policy(policies, episodes)
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(log.acted))[: 2 * SAMPLED_ROWS]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(log.valid))[: 2 * SAMPLED_ROWS]
     encoded, weights, new = log.encoded[rows], log.row_weights[rows], new[rows]
     rules = rules or fit_rules(log.schema, encoded, new, weights, RULES, THRESHOLDS)
     which, logged = rules.which(encoded), np.eye(log.num_actions)[log.action[rows]]
@@ -140,7 +140,7 @@ def drivers_of(whole: Log, members: list) -> dict[str, float]:
 def constants_of(engine: Engine, behavior: Scores, discount: float) -> list[Constant]:
     """Of the commonest actions, best first."""
     log = engine.logger.log
-    counts, everyone = np.bincount(log.action, log.acted), np.ones((1, len(log.starts)))
+    counts, everyone = np.bincount(log.action, log.valid), np.ones((1, len(log.starts)))
 
     def valued(action: int) -> Constant:
         valuation = value_of(engine, [engine.always(action)], everyone, discount)
@@ -175,8 +175,8 @@ def outlook_of(
     is_estimated = gain.mean > SMALL_GAIN * spread / 5
     target = gain.mean if is_estimated else SMALL_GAIN * spread
     error = max(gain.mean - gain.estimate.low, 1e-12) / 1.96
-    residuals = np.concatenate([n.residual[own.acted] for own, n in valuation.assessments])
-    noise = residuals.var() * whole.acted.sum() / size
+    residuals = np.concatenate([n.residual[own.valid] for own, n in valuation.assessments])
+    noise = residuals.var() * whole.valid.sum() / size
     # Where the log lacks the policy's actions, its error says nothing of new episodes.
     is_supported = valuation.unsupported < 0.05 and distance(0.0) < size
     unit = error**2 * size / distance(0.0) if is_supported else noise

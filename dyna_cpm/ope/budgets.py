@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float, Int
 
-from dyna_cpm.errors import UserError, suggest
-from dyna_cpm.logs.layout import normal
-from dyna_cpm.logs.log import Log
+from dyna_cpm.core.errors import UserError, suggest
+from dyna_cpm.data.layout import normal
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerAction, Rows
 from dyna_cpm.ope.members import Allowed, RowPolicy
 

@@ -10,20 +10,20 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from dyna_cpm.errors import UserError, suggest
-from dyna_cpm.evaluation.estimates import Estimate
-from dyna_cpm.interfaces import Memory, Percept
-from dyna_cpm.logs.env_terms import action_labels, env_actions, to_env
-from dyna_cpm.logs.layout import normal
-from dyna_cpm.logs.log import Log
-from dyna_cpm.logs.schema import Label
-from dyna_cpm.logs.translation import from_log, placed, with_actions
-from dyna_cpm.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.core.errors import UserError, suggest
+from dyna_cpm.core.types import Memory, Percept
+from dyna_cpm.data.env_terms import action_labels, env_actions, to_env
+from dyna_cpm.data.layout import normal
+from dyna_cpm.data.log import Log
+from dyna_cpm.data.schema import Label
+from dyna_cpm.data.translation import from_log, placed, with_actions
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, restrict
 from dyna_cpm.ope.assist import assisting
 from dyna_cpm.ope.engine import Evaluated, constant_policy
 from dyna_cpm.ope.ensemble import Ensemble
 from dyna_cpm.ope.estimators import Shares
+from dyna_cpm.reporting.estimates import Estimate
 
 BATCH = 4096
 
@@ -144,7 +144,7 @@ def from_users_policy(policy: Any, name: str, log: Log) -> Candidate:
     log, places = with_actions(log, [by_index[index] for index in used])
     table = np.zeros((len(log), log.num_actions))
     table[rows, places[np.searchsorted(used, columns)]] = values
-    if np.any(table * ~log.available * log.acted[:, None]):
+    if np.any(table * ~log.available * log.valid[:, None]):
         raise UserError(f"The policy {name} takes actions that are not available. Correct it.")
 
     def decide(episodes: Episodes) -> tuple[PerAction, PerRow]:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
-from dyna_cpm.evaluation.estimates import Estimate
-from dyna_cpm.evaluation.report import Brief, Listing
-from dyna_cpm.evaluation.summary import DETAIL, Summary
 from dyna_cpm.ope.assessing import Assessed
 from dyna_cpm.ope.statements import Conclusion, assumptions, cautions, conclude
+from dyna_cpm.reporting.estimates import Estimate
+from dyna_cpm.reporting.report import Brief, Listing
+from dyna_cpm.reporting.summary import DETAIL, Summary
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Comparison(Summary):
             Listing(
                 "Values",
                 "Their errors go together, so a difference can be clear where these overlap.",
-                ["Policy", "Value"],
+                ["SavedPolicy", "Value"],
                 [[name, str(value)] for name, value in values.items()],
             ),
         ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.logs.schema import BLANK, Feature, Schema
+from dyna_cpm.data.schema import BLANK, Feature, Schema
 from dyna_cpm.ope.arrays import PerAction, Rows, ratio
 from dyna_cpm.ope.predictors import Encoded
 

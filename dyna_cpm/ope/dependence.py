@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from threadpoolctl import threadpool_limits
 
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerRow, backward_sum, distinct_rows, group_means, ratio
 from dyna_cpm.ope.logger import Logger
 
@@ -27,7 +27,7 @@ def predicts(log: Log, state: Codes, candidate: Codes, targets: list[PerRow]) ->
     Half of the groups find a pattern and the other half confirm it, so the test needs no
     assumption about variances. Patterns are sought in each state, and shared between states.
     """
-    rows = np.flatnonzero(log.acted)[:MAX_ROWS]
+    rows = np.flatnonzero(log.valid)[:MAX_ROWS]
     action, candidate, group = log.action[rows], candidate[rows], log.groups[log.episode[rows]]
     cell, ones = _join(state[rows], action), np.ones(len(rows))
     half = np.random.default_rng(SPLIT_SEED).integers(2, size=group.max() + 1)[group]
@@ -81,7 +81,7 @@ def _trees_predict(
     """For patterns that no single number shows. Boosted trees are confirmed on other groups."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    rows = np.flatnonzero(log.acted)[:BOOSTED_ROWS]
+    rows = np.flatnonzero(log.valid)[:BOOSTED_ROWS]
     group, cell = log.groups[log.episode[rows]], _join(state, log.action)[rows]
     is_fitted = np.random.default_rng(SPLIT_SEED).random(group.max() + 1)[group] < 2 / 3
     residual = target[rows] - group_means(target[rows], 2 * cell + is_fitted, np.ones(len(rows)))
@@ -101,7 +101,7 @@ def propensity_varies(log: Log) -> bool:
     """Whether one action had different chances after one and the same history."""
     if log.propensity is None:
         return False
-    rows = np.flatnonzero(log.acted)
+    rows = np.flatnonzero(log.valid)
     history = _join(_histories(log, distinct_rows(log.encoded)[1]), log.action)[rows]
     chance = np.log(log.propensity[rows])
     return bool(np.mean(np.abs(chance - group_means(chance, history, rows >= 0)) > 0.1) > 0.002)
@@ -113,8 +113,8 @@ def outcomes(log: Log, state: Codes, discount: float) -> list[PerRow]:
         return [log.reward]
     rng, returns = np.random.default_rng(0), backward_sum(log.reward, discount * log.goes_on)
     sketches = [log.following(rng.normal(size=state.max() + 1)[state]) for _ in range(2)]
-    worth = log.following(group_means(returns, state, log.acted))
-    return [log.reward, log.ended.astype(float), worth, *sketches]
+    worth = log.following(group_means(returns, state, log.valid))
+    return [log.reward, log.terminated.astype(float), worth, *sketches]
 
 
 def past_matters(logger: Logger, state: Codes, discount: float) -> bool:
@@ -141,7 +141,7 @@ def _pasts(log: Log, state: Codes, mind: Codes) -> Iterator[Codes]:
 
     def so_far(values: PerRow) -> Codes:
         """Whether the episode's earlier values were above or below the usual for their pairs."""
-        residual = values - group_means(values, _join(state, log.action), log.acted)
+        residual = values - group_means(values, _join(state, log.action), log.valid)
         before = np.cumsum(residual) - residual
         total = before - before[log.starts][log.episode]
         return 1 + np.sign(ratio(total, residual.std()).round(6)).astype(int)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dyna_cpm.evaluation.calibration import Bin, by_decile
 from dyna_cpm.ope.arrays import backward_sum, ratio
 from dyna_cpm.ope.engine import Engine, Evaluated
 from dyna_cpm.ope.estimators import Valuation
+from dyna_cpm.reporting.calibration import Bin, by_decile
 
 
 def value_deciles(
@@ -20,11 +20,11 @@ def value_deciles(
         propensity = nuisances.fitted_propensity if logged is None else logged[rows]
         assert propensity is not None
         correction = ratio(nuisances.chance, propensity)
-        errors = log.acted * (log.reward + discount * log.following(nuisances.value) - nuisances.q)
+        errors = log.valid * (log.reward + discount * log.following(nuisances.value) - nuisances.q)
         traces = discount * np.minimum(log.following(correction), 1)
         realised = nuisances.value + correction * backward_sum(errors, traces)
         found = policy.decide(episodes)[1], realised, whole.groups[whole.episode[rows]]
         parts.append(
-            [x[log.acted] for x in (*found, log.row_weights * whole.weights[episodes].mean())]
+            [x[log.valid] for x in (*found, log.row_weights * whole.weights[episodes].mean())]
         )
     return by_decile(*map(np.concatenate, zip(*parts, strict=True)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import Episodes
 from dyna_cpm.ope.budgets import ByAction, prices_for, softened
 from dyna_cpm.ope.members import RowPolicy, Situations
@@ -28,7 +28,7 @@ def distil(
 ) -> tuple[RowPolicy, RuleList]:
     """A teacher without memory says what each action is worth; one with it, only what it does."""
     log, rng = whole.select(training), np.random.default_rng(0)
-    rows = rng.permutation(np.flatnonzero(log.acted))[:FITTED_ROWS]
+    rows = rng.permutation(np.flatnonzero(log.valid))[:FITTED_ROWS]
     at, weights = Situations.of(log).take(rows), log.row_weights[rows]
     if isinstance(teacher, RowPolicy):
         _, preference, chances = teacher.predictions(at.encoded)
@@ -65,4 +65,4 @@ def _noise(teacher: RowPolicy, log: Log, rows: np.ndarray, discount: float) -> f
     following = log.goes_on[rows] * teacher.along(at.take((rows + 1) % len(log)))[1]
     expected = teacher.q(at.encoded[rows])[np.arange(len(rows)), log.action[rows]]
     spread = np.std(log.reward[rows] + discount * following - expected)
-    return float(EVIDENCE * spread * np.sqrt(2 * log.num_actions * len(rows) / log.acted.sum()))
+    return float(EVIDENCE * spread * np.sqrt(2 * log.num_actions * len(rows) / log.valid.sum()))

@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 from jaxtyping import Float, Int
 
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, restrict
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy, Situations

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import BaseModel
 
-from dyna_cpm.arrays import namespace
-from dyna_cpm.evaluation.estimates import Estimate
-from dyna_cpm.logs.schema import PROPOSAL, Observations, Schema
+from dyna_cpm.core.arrays import namespace
+from dyna_cpm.data.schema import PROPOSAL, Observations, Schema
 from dyna_cpm.ope.arrays import PerAction, PerRow, Rows, restrict
 from dyna_cpm.ope.members import RowPolicy, Situations
 from dyna_cpm.ope.overlap import Fingerprints
+from dyna_cpm.reporting.estimates import Estimate
 
 if TYPE_CHECKING:
     from dyna_cpm.ope.recurrent_member import RecurrentMember

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerEpisode, PerRow, backward_sum, ratio, running_product
 from dyna_cpm.ope.engine import Engine, Evaluated, Nuisances, side_by_side
 from dyna_cpm.ope.scores import Scores, rare_jumps
@@ -138,13 +138,13 @@ def value_of(
 def logger_value(engine: Engine, discount: float) -> Scores:
     """The logger's own value: its mean return, carried past cuts by fitted values."""
     log = engine.logger.log
-    if log.acted.all():
+    if log.valid.all():
         return Scores(log, backward_sum(log.reward, discount * log.goes_on)[log.starts])
     values = engine.logger_values()
-    returns = backward_sum(np.where(log.acted, log.reward, values), discount * log.goes_on)
+    returns = backward_sum(np.where(log.valid, log.reward, values), discount * log.goes_on)
     # The values at cuts were fitted too, and so the residuals of the steps before count for more.
-    beyond = np.average(discount ** log.time[~log.goes_on] * ~log.ended[~log.goes_on])
-    residual = log.acted * (log.reward + discount * log.following(values) - values)
+    beyond = np.average(discount ** log.time[~log.goes_on] * ~log.terminated[~log.goes_on])
+    residual = log.valid * (log.reward + discount * log.following(values) - values)
     errors = np.bincount(log.episode, discount**log.time * residual)
     stretch = beyond / max(1 - beyond, 0.05)
     return Scores(
@@ -154,7 +154,7 @@ def logger_value(engine: Engine, discount: float) -> Scores:
 
 def return_spread(log: Log, discount: float) -> float:
     """How far an unknown return may be off. Where all are equal, that is their size."""
-    returns = backward_sum(log.reward, discount * log.goes_on)[log.acted]
+    returns = backward_sum(log.reward, discount * log.goes_on)[log.valid]
     return float(returns.std() if np.ptp(returns) else abs(returns[0]))
 
 
@@ -163,7 +163,7 @@ def _limits(log: Log, discount: float) -> tuple[float, float]:
     there a rare reward that the log lacks would matter."""
     if log.is_one_step:
         return -np.inf, np.inf
-    rewards, steps = log.reward[log.acted], np.inf if discount == 1 else 1 / (1 - discount)
+    rewards, steps = log.reward[log.valid], np.inf if discount == 1 else 1 / (1 - discount)
     low, high = float(rewards.min()), float(rewards.max())
     if not (low or high):
         return -np.inf, np.inf
@@ -179,7 +179,7 @@ def _importance(log: Log, nuisances: Nuisances, logged: PerRow | None) -> PerRow
     """The policy's chance of the actions so far, over the logger's."""
     propensity = nuisances.fitted_propensity if logged is None else logged
     assert propensity is not None
-    return running_product(np.where(log.acted, ratio(nuisances.chance, propensity), 1.0), log.first)
+    return running_product(np.where(log.valid, ratio(nuisances.chance, propensity), 1.0), log.first)
 
 
 def _are_enough(log: Log, product: PerRow) -> bool:
@@ -197,7 +197,7 @@ def _are_enough(log: Log, product: PerRow) -> bool:
 def _weighted(found: Assessment, product: PerRow, discount: float) -> PerEpisode:
     """Self-normalised importance sampling, linearised."""
     log, nuisances = found
-    gains = np.where(log.acted, log.reward, nuisances.value) * discount**log.time
+    gains = np.where(log.valid, log.reward, nuisances.value) * discount**log.time
     returns, weight = np.bincount(log.episode, gains), product[~log.goes_on]
     weight = ratio(weight, np.average(weight, weights=log.weights))
     mean = np.average(weight * returns, weights=log.weights)
@@ -207,7 +207,7 @@ def _weighted(found: Assessment, product: PerRow, discount: float) -> PerEpisode
 def _doubly_robust(found: Assessment, product: PerRow, discount: float) -> PerEpisode:
     """With the weights of whole histories, so that it holds however wrong the model is."""
     log, nuisances = found
-    errors = log.acted * (log.reward + discount * log.following(nuisances.value) - nuisances.q)
+    errors = log.valid * (log.reward + discount * log.following(nuisances.value) - nuisances.q)
     corrections = np.bincount(log.episode, discount**log.time * product * errors)
     return nuisances.value[log.starts] + corrections
 

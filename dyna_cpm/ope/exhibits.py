@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from dyna_cpm.evaluation.calibration import Bin
-from dyna_cpm.evaluation.estimates import Estimate
-from dyna_cpm.evaluation.figures import BLUE, GREEN, GREY, ORANGE, panels, reliability
-from dyna_cpm.evaluation.report import Brief, Exhibit, Listing
-from dyna_cpm.logs.log import Log
-from dyna_cpm.logs.schema import Label
+from dyna_cpm.data.log import Log
+from dyna_cpm.data.schema import Label
 from dyna_cpm.ope.briefing import Changes, Constant, Outlook
 from dyna_cpm.ope.summaries import CLAIMS, LogValue
+from dyna_cpm.reporting.calibration import Bin
+from dyna_cpm.reporting.estimates import Estimate
+from dyna_cpm.reporting.figures import BLUE, GREEN, GREY, ORANGE, panels, reliability
+from dyna_cpm.reporting.report import Brief, Exhibit, Listing
 
 LISTED = 12
 NAMES = {
@@ -100,7 +100,7 @@ def coverage(log: Log) -> list[Listing]:
         intent, source = log.probabilities.argmax(1), "Rows are the logger's likeliest action"
     else:
         return []
-    pairs = (intent * log.num_actions + log.action)[log.acted]
+    pairs = (intent * log.num_actions + log.action)[log.valid]
     counts = np.bincount(pairs, minlength=log.num_actions**2).reshape(log.num_actions, -1)
     shown = np.sort(np.argsort(-counts.sum(0), kind="stable")[:LISTED])
     intended = counts.any(1)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.agent.histories import CERTAIN, Histories
-from dyna_cpm.agent.history_model import HistoryModel
-from dyna_cpm.agent.prediction import Reading, Simulation, play, read, value_samples
-from dyna_cpm.agent.recurrent_policy import RecurrentPolicy
-from dyna_cpm.logs.log import Log
+from dyna_cpm.agent.offline.histories import CERTAIN, Histories
+from dyna_cpm.agent.offline.history_model import HistoryModel
+from dyna_cpm.agent.offline.prediction import Reading, Simulation, play, read, value_samples
+from dyna_cpm.agent.offline.recurrent_policy import RecurrentPolicy
+from dyna_cpm.core.settings import LogExperiment
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, backward_sum, restrict
 from dyna_cpm.ope.budgets import ByAction, limits_of, prices_for
 from dyna_cpm.ope.counting.counts import Counts
@@ -22,7 +23,6 @@ from dyna_cpm.ope.linear import balancing_weights, on_policy_values, regression
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import Situations
 from dyna_cpm.ope.recurrent_member import RecurrentMember
-from dyna_cpm.settings import LogExperiment
 
 RARE_CHANCE = 0.003
 """A simulated action that the logger took less often than this is not supported."""
@@ -177,7 +177,7 @@ class HistoryEngine:
             found["non_causal_model"] = np.concatenate([x.returns for x in simulations])
         if self.table.recur:
             policies = (member.along(Situations.of(log))[0] for member in members)
-            fits = [fit_q(self.table, policy, log.acted, self._discount) for policy in policies]
+            fits = [fit_q(self.table, policy, log.valid, self._discount) for policy in policies]
             found["one_step_model"] = np.mean([fit.value[log.starts] for fit in fits], axis=0)
         return found
 
@@ -233,7 +233,7 @@ class HistoryEngine:
         network = self.histories.imitate(policy, training, self._rng(COPY, fold or 0))
         is_choice = fold is None or log.schema.assists
         return replace(
-            network, greedy=np.bool_(is_choice and policy[log.acted].max(1).min() > 0.999)
+            network, greedy=np.bool_(is_choice and policy[log.valid].max(1).min() > 0.999)
         )
 
     def _on_fold(
@@ -249,7 +249,7 @@ class HistoryEngine:
         value = regression(*value_samples(self.histories, model, policy, simulation, rng))
         values = value(_states(log, reading))
         imagined = reading.reward + self._discount * reading.survival * value(reading.next_s)
-        residual = log.acted * (log.reward + self._discount * log.following(values) - imagined)
+        residual = log.valid * (log.reward + self._discount * log.following(values) - imagined)
         weight = balancing_weights(log, reading.h, simulation)
         # The simulated return is the model's estimate; `value` only spreads it over the starts.
         level = simulation.returns.mean() - value(simulation.s[:, 0]).mean()
@@ -266,7 +266,7 @@ class HistoryEngine:
 
     def _predicts_errors(self, candidate: np.ndarray, episodes: Episodes, reading: Reading) -> bool:
         log = self.log.select(episodes)
-        errors = [log.reward - reading.reward, reading.survival - ~log.ended]
+        errors = [log.reward - reading.reward, reading.survival - ~log.terminated]
         return predicts(log, 0 * log.action, candidate.astype(int), errors)
 
     def _rng(self, stream: int, fold: int = 0) -> np.random.Generator:
@@ -275,5 +275,5 @@ class HistoryEngine:
 
 def _states(log: Log, reading: Reading) -> Float[np.ndarray, "n S"]:
     """A cut's last row lacks the logger's mind, so the model's own guess stands in for it."""
-    is_cut = ~log.acted & ~log.first
+    is_cut = ~log.valid & ~log.first
     return np.where(is_cut[:, None], np.roll(reading.next_s, 1, axis=0), reading.s)

@@ -6,8 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from dyna_cpm.errors import UserError
-from dyna_cpm.logs.log import Log
+from dyna_cpm.app.config import Request
+from dyna_cpm.core.errors import UserError
+from dyna_cpm.core.presets import LOG, Changes
+from dyna_cpm.core.runtime import prepare_jax
+from dyna_cpm.core.settings import LogExperiment
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import distinct_rows, group_means
 from dyna_cpm.ope.budgets import cut_to, limits_of
 from dyna_cpm.ope.counting.counts import Counts
@@ -24,10 +28,6 @@ from dyna_cpm.ope.overlap import Fingerprints
 from dyna_cpm.ope.rules import RuleList
 from dyna_cpm.ope.scores import NORMAL_QUANTILE, Scores
 from dyna_cpm.ope.users_models import UsersModels
-from dyna_cpm.presets import LOG, Changes
-from dyna_cpm.runtime import prepare_jax
-from dyna_cpm.settings import LogExperiment
-from dyna_cpm.training.experiment import Request
 
 MIN_FOLDS = 2
 FOLDS, FEATURE_FOLDS = 3, 5
@@ -184,6 +184,6 @@ def _needs_no_memory(
         chances = policy.decide(np.ones(len(log.starts), bool))[0]
         situation = distinct_rows(np.column_stack([table.state, log.available]))[1]
         sketch = chances @ np.random.default_rng(0).normal(size=log.num_actions)
-        if np.mean(log.acted * np.abs(sketch - group_means(sketch, situation, log.acted))) > 0.005:
+        if np.mean(log.valid * np.abs(sketch - group_means(sketch, situation, log.valid))) > 0.005:
             return False
     return not past_matters(table.logger, table.certain_state, experiment.discount)

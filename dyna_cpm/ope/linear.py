@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.agent.prediction import Simulation
-from dyna_cpm.logs.log import Log
+from dyna_cpm.agent.offline.prediction import Simulation
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerRow
 
 Features = Float[np.ndarray, "N F"]
@@ -38,7 +38,7 @@ def balancing_weights(log: Log, h: Features, simulation: Simulation) -> PerRow:
     """
     weights, episodes = np.zeros(len(log)), len(simulation.occupancy)
     for action in range(log.num_actions):
-        rows, simulated = log.acted & (log.action == action), simulation.action == action
+        rows, simulated = log.valid & (log.action == action), simulation.action == action
         visits = simulation.occupancy[simulated] / episodes
         wanted = np.append(visits @ simulation.h[simulated], visits.sum())
         weights[rows] = _balance(

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Bool, Int
 
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerAction, PerRow, distinct_rows
 
 Backdoor = Literal["intended-action", "probabilities", "fitted-behavior"]
@@ -43,7 +43,7 @@ class Logger:
     def propensity(self) -> PerRow | None:
         """The same of the action taken."""
         chance = self.log.propensity if self.chances is None else self.log.taken(self.chances)
-        return None if chance is None else np.where(self.log.acted, chance, 1.0)
+        return None if chance is None else np.where(self.log.valid, chance, 1.0)
 
     @cached_property
     def z(self) -> Int[np.ndarray, "N"] | None:
@@ -53,7 +53,7 @@ class Logger:
             return log.intended
         if self.chances is None:
             return None
-        chances = np.where(log.acted[:, None], self.chances, self.chances[log.acted.argmax()])
+        chances = np.where(log.valid[:, None], self.chances, self.chances[log.valid.argmax()])
         examples, codes = distinct_rows(chances.round(3))
         if len(examples) <= MAX_CODES:
             return codes
@@ -69,7 +69,7 @@ class Logger:
         log = self.log
         if log.probabilities is not None or log.propensity is None:
             return log.probabilities
-        if log.available[log.acted].sum(1).max() > 2:
+        if log.available[log.valid].sum(1).max() > 2:
             return None
         taken = np.arange(log.num_actions) == log.action[:, None]
         chance = log.propensity[:, None]

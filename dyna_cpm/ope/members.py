@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from dyna_cpm.arrays import namespace, softmax
-from dyna_cpm.logs.log import Log
+from dyna_cpm.core.arrays import namespace, softmax
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerAction, PerRow, restrict
 from dyna_cpm.ope.predictors import Encoded, Predictor, contrasts
 

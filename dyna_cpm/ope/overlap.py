@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, UInt64
 
-from dyna_cpm.logs.layout import Layout, normal
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.layout import Layout, normal
+from dyna_cpm.data.log import Log
 
 Hashes = UInt64[np.ndarray, "E"]
 ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -78,9 +78,9 @@ def _of_rewards(log: Log) -> Hashes:
 
 def _contents(log: Log, features: list[str]) -> Hashes:
     """Labels count as written, since another log may number them otherwise."""
-    rows = _mix(log.time.astype(np.uint64) * 2 + log.ended)
+    rows = _mix(log.time.astype(np.uint64) * 2 + log.terminated)
     rows = (
-        _mix(rows + _bits(log.reward + 0.0)) + _of_text(log.schema.actions)[log.action] * log.acted
+        _mix(rows + _bits(log.reward + 0.0)) + _of_text(log.schema.actions)[log.action] * log.valid
     )
     by_name = {normal(feature.name): feature for feature in log.schema.features}
     for feature in (by_name[Layout.needed_column(name, list(by_name))] for name in features):

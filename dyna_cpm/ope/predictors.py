@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from dyna_cpm.arrays import namespace, softmax
+from dyna_cpm.core.arrays import namespace, softmax
 from dyna_cpm.ope.arrays import PerAction, PerRow
 
 Encoded = Float[np.ndarray, "N D"]

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dyna_cpm.logs.log import Log
+from dyna_cpm.core.settings import LogExperiment
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, ratio, restrict
 from dyna_cpm.ope.budgets import limits_of, priced_on_rows, some_of
 from dyna_cpm.ope.dependence import intent_predicts
@@ -16,7 +17,6 @@ from dyna_cpm.ope.members import RowPolicy
 from dyna_cpm.ope.row_models import fit_row_models
 from dyna_cpm.ope.scores import Scores
 from dyna_cpm.ope.users_models import UsersModels
-from dyna_cpm.settings import LogExperiment
 
 CAUTIONS = (0.0, 0.03, 0.1, 0.3, 1.0, 10.0)
 """In spreads of the reward. The last is in effect the logger's favourite action."""

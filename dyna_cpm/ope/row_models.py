@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dyna_cpm.agent.row_network import Examples, Likelihood
+from dyna_cpm.agent.offline.row_network import Examples, Likelihood
 from dyna_cpm.ope.arrays import Rows, ratio, restrict
 from dyna_cpm.ope.assist import keeping
 from dyna_cpm.ope.logger import Logger

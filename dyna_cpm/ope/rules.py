@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from dyna_cpm.logs.schema import PROPOSAL, Schema
+from dyna_cpm.data.schema import PROPOSAL, Schema
 from dyna_cpm.ope.arrays import PerAction, PerRow
 from dyna_cpm.ope.conditions import Condition, Path, conditions_for, describe
 from dyna_cpm.ope.predictors import Encoded, Forest

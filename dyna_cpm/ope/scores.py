@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from dyna_cpm.evaluation.estimates import Estimate
-from dyna_cpm.logs.log import Log
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerEpisode, PerRow, ratio
+from dyna_cpm.reporting.estimates import Estimate
 
 NORMAL_QUANTILE = 1.96
 
@@ -85,7 +85,7 @@ def rare_jumps(log: Log, leverage: PerRow, residual: PerRow) -> tuple[float, flo
 
     The residuals of all rows show the tails, which the few rows that count may have missed.
     """
-    rows = log.acted
+    rows = log.valid
     share = np.abs(leverage * log.row_weights / len(log.starts))[rows]
     typical_share = ratio(np.sum(share**3), np.sum(share**2))
     residual = residual[rows] - residual[rows].mean()

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from dyna_cpm.evaluation.estimates import Estimate
 from dyna_cpm.ope.engine import Engine
 from dyna_cpm.ope.estimators import Valuation
 from dyna_cpm.ope.sensitivity import MAX_ROBUSTNESS
+from dyna_cpm.reporting.estimates import Estimate
 
 Conclusion = Literal["improved", "conditional", "not shown", "worse"]
 FEW_GROUPS = 30
@@ -45,7 +45,7 @@ def assumptions(engine: Engine) -> list[str]:
         sentences.append("The incumbent will propose as it did, also after being overridden.")
     if not log.is_one_step and engine.is_sound:
         sentences.append(ABOUT_THE_MODEL[engine.method])
-    if cut := int((~log.acted).sum()):
+    if cut := int((~log.valid).sum()):
         sentences.append(f"The {cut:,} episodes that were cut would have gone on like the others.")
     units = "Episodes" if log.group is None else "Groups of episodes"
     sentences.append(f"{units} are independent, and the system will work as it did when logged.")

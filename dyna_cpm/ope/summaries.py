@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dyna_cpm.evaluation.calibration import Bin, Verdict
-from dyna_cpm.evaluation.estimates import Estimate
-from dyna_cpm.evaluation.summary import DETAIL, Summary
 from dyna_cpm.ope.briefing import Changes, Constant, Outlook
 from dyna_cpm.ope.engine import Engine, Method
 from dyna_cpm.ope.estimators import Valuation
 from dyna_cpm.ope.scores import Scores
 from dyna_cpm.ope.sensitivity import robustness
 from dyna_cpm.ope.statements import Conclusion, assumptions, cautions, conclude, explain
+from dyna_cpm.reporting.calibration import Bin, Verdict
+from dyna_cpm.reporting.estimates import Estimate
+from dyna_cpm.reporting.summary import DETAIL, Summary
 
 CLAIMS = ("model", "one_step_model", "non_causal_model")
 """What models say, unchecked. Their intervals leave out their own error, and are not shown."""
@@ -95,7 +95,7 @@ class LogValue(Summary):
             backdoor=backdoor,
             discount=discount,
             episodes=len(log.starts),
-            decisions=int(log.acted.sum()),
+            decisions=int(log.valid.sum()),
             dropped_rows=log.dropped,
             changes=changes,
             assumptions=assumptions(engine),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from dyna_cpm.errors import UserError, origin
-from dyna_cpm.logs.log import Log
+from dyna_cpm.core.errors import UserError, origin
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerAction, restrict
 
 MAX_NUMBERS = 500_000_000

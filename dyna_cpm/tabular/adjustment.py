@@ -6,7 +6,7 @@ A table holds probabilities or counts.
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from dyna_cpm.errors import UserError
+from dyna_cpm.core.errors import UserError
 
 
 def backdoor_adjustment(joint: Float[ArrayLike, "X Y Z"]) -> Float[np.ndarray, "X Y"]:

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from dyna_cpm.core.settings import Bonus
 from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.settings import Bonus
 from dyna_cpm.tabular import solvers
 from dyna_cpm.tabular.counts import BONUSES, ENDING, Counts
 from dyna_cpm.tabular.lifetime import Record, lives

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dyna_cpm.core.errors import UserError, suggest
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
-from dyna_cpm.errors import UserError, suggest
 from dyna_cpm.tabular.solvers import optimal_policy
 
 NAMES = ("default", "optimal", "uniform")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dyna_cpm.settings import Bonus
+from dyna_cpm.core.settings import Bonus
 from dyna_cpm.tabular.lifetime import Transition
 
 ENDING, UNUSED = -1, -2
@@ -36,7 +36,10 @@ class Counts(NamedTuple):
 
     def after(self, step: Transition, weight: Float[Array, ""] | float = 1.0) -> "Counts":
         """A `weight` of 0 leaves the step out."""
-        pair, outcome = (step.state, step.action), jnp.where(step.ended, ENDING, step.next_state)
+        pair, outcome = (
+            (step.state, step.action),
+            jnp.where(step.terminated, ENDING, step.next_state),
+        )
         known = self.outcomes[pair]
         slot = *pair, jnp.argmax((known == outcome) | (known == UNUSED))
         error = weight * (step.reward - self.reward[pair])

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from dyna_cpm.interfaces import Environment
-from dyna_cpm.sampling import choose
+from dyna_cpm.core.sampling import choose
+from dyna_cpm.core.types import Environment
 
 
 class Transition(NamedTuple):
@@ -16,8 +16,8 @@ class Transition(NamedTuple):
     action: Int[Array, "..."]
     reward: Float[Array, "..."]
     next_state: Int[Array, "..."]
-    ended: Bool[Array, "..."]
-    cut: Bool[Array, "..."]
+    terminated: Bool[Array, "..."]
+    truncated: Bool[Array, "..."]
 
 
 class TabularAgent(Protocol):
@@ -47,12 +47,14 @@ def live(
         agent, (hidden, seen, length), key, record = carry
         key, act_key, step_key, learn_key, reset_key = jax.random.split(key, 5)
         agent, action = agent.act(seen, jax.random.uniform(act_key))
-        hidden, (next_seen, reward, ended, _) = env.step(hidden, action, step_key)
-        cut = length + 1 >= env.spec.time_limit
-        agent = agent.learn(Transition(seen, action, reward, next_seen, ended, cut), learn_key)
-        restart = partial(jnp.where, ended | cut)
+        hidden, (next_seen, reward, terminated, _) = env.step(hidden, action, step_key)
+        truncated = length + 1 >= env.spec.time_limit
+        agent = agent.learn(
+            Transition(seen, action, reward, next_seen, terminated, truncated), learn_key
+        )
+        restart = partial(jnp.where, terminated | truncated)
         episode = jax.tree.map(restart, (*env.reset(reset_key), 0), (hidden, next_seen, length + 1))
-        return agent, episode, key, Record(record.reward + reward, record.episodes + ended)
+        return agent, episode, key, Record(record.reward + reward, record.episodes + terminated)
 
     def one_stretch(carry: tuple, _: None) -> tuple[tuple, Record]:
         nothing = Record(jnp.zeros(()), jnp.zeros((), jnp.int32))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.settings import Bonus
+from dyna_cpm.core.settings import Bonus
 from dyna_cpm.tabular.counts import BONUSES, Counts
 from dyna_cpm.tabular.lifetime import Transition, explore
 from dyna_cpm.tabular.temporal import Number

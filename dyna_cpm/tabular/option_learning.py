@@ -36,10 +36,10 @@ class SmdpQLearning(NamedTuple):
 
     def learn(self, step: Transition, key: PRNGKeyArray) -> "SmdpQLearning":
         reward, weight = self.reward + self.weight * step.reward, self.weight * self.discount
-        stopped = step.ended | self.options.stops[step.next_state, self.option]
-        later = ~step.ended * _on_offer(self.table, self.options, step.next_state).max()
+        stopped = step.terminated | self.options.stops[step.next_state, self.option]
+        later = ~step.terminated * _on_offer(self.table, self.options, step.next_state).max()
         table = self.table.towards((self.began, self.option), reward + weight * later, stopped)
-        option = jnp.where(stopped | step.cut, NO_OPTION, self.option)
+        option = jnp.where(stopped | step.truncated, NO_OPTION, self.option)
         return self._replace(table=table, option=option, reward=reward, weight=weight)
 
 
@@ -65,7 +65,7 @@ class IntraOption(NamedTuple):
         return self, (draw * (self.options.policy.max() + 1)).astype(jnp.int32)
 
     def learn(self, step: Transition, key: PRNGKeyArray) -> "IntraOption":
-        here, there, carried = step.state, step.next_state, self.discount * ~step.ended
+        here, there, carried = step.state, step.next_state, self.discount * ~step.terminated
         fits: Bool[Array, "O"] = jnp.equal(self.options.policy[here], step.action)
         stops, afresh = self.options.stops[there], _on_offer(self.values, self.options, there).max()
         value = step.reward + carried * jnp.where(stops, afresh, self.values.values[there])

@@ -7,13 +7,13 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
+from dyna_cpm.core.errors import UserError
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.mdp import Mdp, Subgoal
-from dyna_cpm.errors import UserError
 from dyna_cpm.tabular.solvers import NEARLY_ONE, Values, continuation, optimal_policy
 
 if TYPE_CHECKING:
-    from dyna_cpm.interfaces import Environment
+    from dyna_cpm.core.types import Environment
 
 SUBGOAL_DISCOUNT = 0.99
 """The most with which an option's policy is found: at 1 it would be in no hurry."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.envs.pomdp import Pomdp, Test
-from dyna_cpm.errors import UserError
+from dyna_cpm.core.errors import UserError
+from dyna_cpm.envs.builtin.pomdp import Pomdp, Test
 
 ROUNDING = 1e-9
 EVIDENCE = 25.0

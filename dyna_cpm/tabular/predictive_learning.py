@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from dyna_cpm.envs.pomdp import Test
+from dyna_cpm.envs.builtin.pomdp import Test
 from dyna_cpm.tabular.predictive import Column, Psr, discover
 
 ROWS_PER_HISTORY, MAX_HISTORIES = 500, 4096

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from dyna_cpm.core.sampling import choose
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.sampling import choose
 from dyna_cpm.tabular.lifetime import greedy
 
 ROOTS_AT_ONCE = 128

@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
+from dyna_cpm.core.errors import UserError
 from dyna_cpm.envs.mdp import Mdp
-from dyna_cpm.errors import UserError
 
 Policy = Float[np.ndarray, "S A"]
 Values = Float[np.ndarray, "S"]

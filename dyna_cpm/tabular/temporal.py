@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.sampling import choose
+from dyna_cpm.core.sampling import choose
 from dyna_cpm.tabular.counts import ENDING, Counts
 from dyna_cpm.tabular.lifetime import Transition, explore
 
@@ -43,7 +43,7 @@ class Td(NamedTuple):
         return self, choose(self.policy[state], draw)
 
     def learn(self, step: Transition, key: PRNGKeyArray) -> "Td":
-        target = step.reward + self.discount * ~step.ended * self.table.values[step.next_state]
+        target = step.reward + self.discount * ~step.terminated * self.table.values[step.next_state]
         return self._replace(table=self.table.towards(step.state, target))
 
 
@@ -60,7 +60,9 @@ class QLearning(NamedTuple):
     def learn(self, step: Transition, key: PRNGKeyArray) -> "QLearning":
         own = self.internal_reward
         reward = step.reward if own is None else own[step.next_state]
-        target = reward + self.discount * ~step.ended * self.table.values[step.next_state].max()
+        target = (
+            reward + self.discount * ~step.terminated * self.table.values[step.next_state].max()
+        )
         return self._replace(table=self.table.towards((step.state, step.action), target))
 
 
@@ -92,7 +94,9 @@ class DynaQ(NamedTuple):
             draws = jax.random.uniform(jax.random.fold_in(key, number), (2,))
             pair = jnp.divmod(tried[(draws[0] * pairs).astype(jnp.int32)], actions)
             outcome = model.outcomes[pair][choose(model.counts[pair], draws[1])]
-            imagined = Transition(*pair, model.reward[pair], outcome, outcome == ENDING, step.cut)
+            imagined = Transition(
+                *pair, model.reward[pair], outcome, outcome == ENDING, step.truncated
+            )
             return learner.learn(imagined, key)
 
         learner = jax.lax.fori_loop(0, self.planning_steps, rehearse, self.learner.learn(step, key))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from dyna_cpm.sampling import choose
+from dyna_cpm.core.sampling import choose
 
 Method = Literal["variance", "inverse-count", "inverse-root", "boss"]
 PIT_CHANCE, STEP_COST, STEP_LIMIT = 0.2, 0.01, 1000

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from support import SMALL, random_weights
 
 import dyna_cpm
+from dyna_cpm.agent.networks.agent import Agent, Architecture
 from dyna_cpm.backdoors import IntendedAction, Probabilities, make_backdoor
 from dyna_cpm.backdoors.inference import action_chances, covers_actions, posterior
-from dyna_cpm.interfaces import Decision, Percept
-from dyna_cpm.networks.agent import Agent, Architecture
-from dyna_cpm.settings import BACKDOORS, NetworkSettings
-from dyna_cpm.spec import EnvSpec
+from dyna_cpm.core.settings import BACKDOORS, NetworkSettings
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Decision, Percept
 
 NETWORK = NetworkSettings(width=6, model_width=4, components=3, memory=False)
 TABLE, VECTOR = EnvSpec(3, 1, num_states=4), EnvSpec(3, 1, (2,), categories=(4,))
@@ -44,17 +44,17 @@ def look(kind, spec):
         decisions = jax.tree.map(lambda x: x[None], decision._replace(action=action))
         percepts = Percept(observation[None], jnp.ones(1, bool), action[None])
         states, _ = agent.unroll((), percepts)
-        sighting = jax.tree.map(lambda x: x[0], agent.sightings(percepts, decisions, states, key))
+        view = jax.tree.map(lambda x: x[0], agent.real_views(percepts, decisions, states, key))
         h = agent.start(states[0], 0)
-        inferred = agent.recognise(h, sighting)
+        inferred = agent.infer_z(h, view)
         indices = jnp.arange(backdoor.size) * backdoor.components
         each = jax.vmap(
             lambda i: action_chances(backdoor, inferred.z._replace(choice=i), decision.epsilon)
         )
         imagined = agent.imagine(h, inferred.z.choice, key)
         return (
-            sighting.prior,
-            posterior(backdoor, sighting.prior, decision._replace(action=action), sighting.layer),
+            view.prior,
+            posterior(backdoor, view.prior, decision._replace(action=action), view.layer),
             each(indices),
             inferred,
             imagined,

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import dyna_cpm
-from dyna_cpm.cli import COMMANDS, main
-from dyna_cpm.training.experiment import Request
-from dyna_cpm.training.plan import plan_training
+from dyna_cpm.app.cli import COMMANDS, main
+from dyna_cpm.app.config import Request
+from dyna_cpm.app.runs.plan import plan_training
 
 ROOT = Path(__file__).parents[2]
 

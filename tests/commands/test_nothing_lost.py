@@ -7,9 +7,9 @@ from support import CASES
 
 import dyna_cpm
 from dyna_cpm import UserError
-from dyna_cpm.cli import main
-from dyna_cpm.evaluation import report
-from dyna_cpm.ope import collecting
+from dyna_cpm.app import collecting
+from dyna_cpm.app.cli import main
+from dyna_cpm.reporting import report
 
 
 def test_the_slower_of_two_collects_does_not_overwrite_the_other(monkeypatch):

@@ -10,7 +10,7 @@ from support import CASES, SMALL
 
 import dyna_cpm
 from dyna_cpm import UserError
-from dyna_cpm.envs.bears import bear_mdp
+from dyna_cpm.envs.builtin.bears import bear_mdp
 from dyna_cpm.tabular.solvers import policy_values, start_value
 
 

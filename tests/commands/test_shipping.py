@@ -16,8 +16,8 @@ from users_envs import Doors
 
 import dyna_cpm
 from dyna_cpm import UserError
-from dyna_cpm.cli import main
-from dyna_cpm.logs import sources
+from dyna_cpm.app.cli import main
+from dyna_cpm.data import sources
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "stored"

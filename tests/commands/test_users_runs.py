@@ -13,7 +13,7 @@ from support import SMALL
 from users_envs import Doors, Treadmill
 
 import dyna_cpm
-from dyna_cpm.cli import main
+from dyna_cpm.app.cli import main
 
 DOORS = "users_envs:Doors"
 QUICK = SMALL | {"steps": 16_000}

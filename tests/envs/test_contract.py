@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dyna_cpm
+from dyna_cpm.core.sampling import choose
 from dyna_cpm.envs.catalog import BUILT_IN, MINATAR, find_env
-from dyna_cpm.sampling import choose
 
 
 @pytest.mark.parametrize("game", MINATAR)
@@ -19,7 +19,7 @@ def test_a_minatar_game_keeps_to_its_spec(game):
     state, observation = jax.eval_shape(env.reset, key)
     later, outcome = jax.eval_shape(env.step, state, np.int32(0), key)
     assert observation.shape == outcome.observation.shape == entry.spec.observation_shape
-    assert (outcome.reward.dtype, outcome.ended.dtype) == (np.float32, bool)
+    assert (outcome.reward.dtype, outcome.terminated.dtype) == (np.float32, bool)
     assert later.legal_action_mask.shape == (entry.spec.num_actions,)
 
 
@@ -52,8 +52,10 @@ def test_a_compiled_table_steps_as_gymnasium_does():
     keys = jax.random.split(jax.random.key(0), 6000)
     _, ours = jax.jit(jax.vmap(lambda key: env.step(35, 2, key)))(keys)
     outcomes = gymnasium.make("CliffWalkingSlippery-v1").unwrapped.P[35][2]
-    for chance, state, reward, ended in outcomes:
-        same = (ours.observation == state) & (ours.reward == reward) & (ours.ended == ended)
+    for chance, state, reward, terminated in outcomes:
+        same = (
+            (ours.observation == state) & (ours.reward == reward) & (ours.terminated == terminated)
+        )
         assert same.mean() == pytest.approx(chance, abs=0.025)
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy
 
-from dyna_cpm.envs import pacman_maze as maze
-from dyna_cpm.envs.mini_pacman import GONE, MiniPacman
-from dyna_cpm.envs.pacman_options import PacmanOptions
+from dyna_cpm.envs.builtin import pacman_maze as maze
+from dyna_cpm.envs.builtin.mini_pacman import GONE, MiniPacman
+from dyna_cpm.envs.builtin.pacman_options import PacmanOptions
 
 ENV = MiniPacman(PacmanOptions())
 MOVES = np.column_stack([np.arange(maze.CELLS), maze.NEIGHBOURS])
@@ -29,7 +29,7 @@ def play(policy, episodes):
         level, key, score, length, _ = carry
         key, action_key, step_key = jax.random.split(key, 3)
         level, outcome = ENV.step(level, policy(level, action_key), step_key)
-        return level, key, score + outcome.reward, length + 1, outcome.ended
+        return level, key, score + outcome.reward, length + 1, outcome.terminated
 
     def episode(key):
         key, reset_key = jax.random.split(key)
@@ -101,4 +101,8 @@ def test_a_mode_pays_for_food_a_pill_and_a_ghost_in_one_step(mode, reward, level
     after, outcome = jax.jit(env.step)(
         arranged(env, ghost=maze.CELL_AT[3, 2]), 1, jax.random.key(0)
     )
-    assert (outcome.reward, after.number, outcome.ended) == (pytest.approx(reward), level, False)
+    assert (outcome.reward, after.number, outcome.terminated) == (
+        pytest.approx(reward),
+        level,
+        False,
+    )

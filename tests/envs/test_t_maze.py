@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 import dyna_cpm
+from dyna_cpm.agent.learning.frames import Geco
+from dyna_cpm.app.studies.food import has_food
+from dyna_cpm.envs.builtin.maze_options import FORWARD, LEFT, RIGHT
+from dyna_cpm.envs.builtin.t_maze import ARMS
 from dyna_cpm.envs.catalog import find_env
-from dyna_cpm.envs.maze_options import FORWARD, LEFT, RIGHT
-from dyna_cpm.envs.t_maze import ARMS
-from dyna_cpm.learning.frames import Geco
-from dyna_cpm.studies.food import has_food
 
 MAZE = find_env("t-maze").build()
 
@@ -41,7 +41,7 @@ def test_the_food_is_seen_before_the_turn_and_found_only_in_its_arm(arm, turn):
     is_right = turn == (LEFT, RIGHT)[arm]
     seen = [has_food(frame / 255) for frame in frames[:7]]
     assert seen == [False, False, False, True, False, is_right, is_right]
-    assert outcomes.reward.tolist() == outcomes.ended.tolist() == [0] * 6 + [is_right]
+    assert outcomes.reward.tolist() == outcomes.terminated.tolist() == [0] * 6 + [is_right]
 
 
 def test_each_episode_draws_a_side_colours_and_a_level():
@@ -70,7 +70,7 @@ def test_a_run_with_a_frame_model_learns_to_draw_and_gives_rollouts(bear_run):
     }
     run = dyna_cpm.train("t-maze:size=14", steps=6000, config=config).folder
     errors = [
-        x["loss/frame_error"][0] for x in dyna_cpm.training.run_folder.RunFolder(run).read_metrics()
+        x["loss/frame_error"][0] for x in dyna_cpm.app.runs.run_folder.RunFolder(run).read_metrics()
     ]
     assert errors[-1] < errors[0] / 4
     shown = dyna_cpm.rollouts(run, samples=2).folder

@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 from users_envs import Counter, Doors, Treadmill
 
 from dyna_cpm import EnvError, NonFiniteError, UserError
+from dyna_cpm.envs.adapters.spaces import spec_of
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.packing import pack, take_apart, unpack
-from dyna_cpm.envs.pools import Opening
-from dyna_cpm.envs.spaces import spec_of
-from dyna_cpm.evaluation.episodes import play
-from dyna_cpm.experience.behaviors import FixedIntent
-from dyna_cpm.experience.host_acting import HostActors
-from dyna_cpm.experience.recording import record
+from dyna_cpm.envs.pools import PoolSettings
+from dyna_cpm.rollout.behaviors import FixedIntent
+from dyna_cpm.rollout.evaluation import play
+from dyna_cpm.rollout.host_acting import HostActors
+from dyna_cpm.rollout.recording import record
 
 
 def uniform(spec):
@@ -31,7 +31,7 @@ def uniform(spec):
 
 def rows_of(source, rows=200, seed=0, threads=True):
     env = find_env(source).build()
-    with closing(env.open(Opening(env.size or 4, (seed,), True, threads))) as pool:
+    with closing(env.open(PoolSettings(env.size or 4, (seed,), True, threads))) as pool:
         actors = HostActors(pool, None, uniform(env.spec))
         taken = [actors.take(2, None, 0.0) for _ in range(rows // 2)]
     return jax.tree.map(lambda *x: np.concatenate(x), *taken)
@@ -47,19 +47,19 @@ COUNTERS = [Counter, Counter(), *map(vector, AutoresetMode)]
 @pytest.mark.parametrize("source", COUNTERS)
 def test_every_step_is_kept_and_none_joins_two_episodes(source):
     steps, finish = rows_of(source)
-    (now, length), acted = np.moveaxis(steps.percept.observation[0][..., :2], -1, 0), steps.acted
-    goes_on = (acted & ~steps.ended)[:-1]
+    (now, length), valid = np.moveaxis(steps.percept.observation[0][..., :2], -1, 0), steps.valid
+    goes_on = (valid & ~steps.terminated)[:-1]
     assert (now[1:] == now[:-1] + 1)[goes_on].all() and (length[1:] == length[:-1])[goes_on].all()
-    assert (steps.percept.first == (now == 0))[acted].all()
-    assert steps.percept.first[1:][acted[1:] & ~goes_on].all()
-    assert (steps.reward == (now + 1) * acted).all()
-    assert (steps.ended == (acted & (now + 1 == length) & (length % 2 == 1))).all()
-    at_cut = goes_on & ~acted[1:]
+    assert (steps.percept.first == (now == 0))[valid].all()
+    assert steps.percept.first[1:][valid[1:] & ~goes_on].all()
+    assert (steps.reward == (now + 1) * valid).all()
+    assert (steps.terminated == (valid & (now + 1 == length) & (length % 2 == 1))).all()
+    at_cut = goes_on & ~valid[1:]
     assert at_cut.any() and (now == length)[1:][at_cut].all()
     assert (steps.decision.allowed == (np.arange(3) != now[..., None] % 3))[1:][goes_on].all()
     assert (finish.score == length * (length + 1) / 2)[finish.episodes > 0].all()
-    assert finish.episodes.sum() == steps.ended.sum() + at_cut.sum()
-    assert acted.mean() > 0.7
+    assert finish.episodes.sum() == steps.terminated.sum() + at_cut.sum()
+    assert valid.mean() > 0.7
 
 
 def test_a_seed_repeats_and_copies_differ():
@@ -89,7 +89,7 @@ def test_slow_environments_step_side_by_side_with_the_same_results():
 def test_collecting_keeps_whole_episodes_of_every_length(source):
     env = find_env(source).build()
     episode, steps = record(env, uniform(env.spec), 403, 0)
-    lengths = np.bincount(episode, steps.acted)
+    lengths = np.bincount(episode, steps.valid)
     assert (lengths == steps.percept.observation[0][steps.percept.first, 1]).all()
     assert len(lengths) == 403 and lengths.mean() == pytest.approx(2.5, abs=0.2)
 
@@ -113,7 +113,8 @@ def test_evaluation_tells_cuts_from_endings(source):
     env = find_env(source).build()
     played = play(env, [Constant(env.spec)], 0.5, 0, episodes=40)
     outcomes = zip(
-        *(x.ravel() for x in (played.score, played.returns, played.beyond, played.cut)), strict=True
+        *(x.ravel() for x in (played.score, played.returns, played.beyond, played.truncated)),
+        strict=True,
     )
     assert set(outcomes) == {(1, 1, 0, 0), (3, 2, 2.5, 1), (6, 2.75, 0, 0), (10, 3.25, 0.625, 1)}
 
@@ -137,7 +138,7 @@ def test_a_value_runs_past_a_time_limit_where_the_environment_allows(works_for, 
     played = play(env, [Constant(env.spec)], 0.9, 0, episodes=2)
     assert played.returns.ravel() == pytest.approx(value, abs=1e-3)
     assert (played.returns + played.beyond).ravel() == pytest.approx(10, abs=1e-3)
-    assert (played.score == 5).all() and (played.cut == (works_for == 5)).all()
+    assert (played.score == 5).all() and (played.truncated == (works_for == 5)).all()
     instance.reset()
     assert [instance.step(0)[3] for _ in range(5)][-1]
 
@@ -272,13 +273,13 @@ def test_gymnax_keeps_the_last_observation_of_a_cut(values):
 
         def step(self, key, state, action, params):
             now = state.time + 1
-            cut = now >= params.max_steps_in_episode
-            restarted = jnp.where(cut, 0, now)
-            flags = (cut,) if values == 5 else (False, cut)
+            truncated = now >= params.max_steps_in_episode
+            restarted = jnp.where(truncated, 0, now)
+            flags = (truncated,) if values == 5 else (False, truncated)
             info = {"final_observation": jnp.full(1, now, float)}
             return jnp.full(1, restarted, float), State([restarted]), 1.0, *flags, info
 
     env = find_env(Clock).build()
     _, steps = record(env, uniform(env.spec), 1, 0)
     assert steps.percept.observation[0].ravel().tolist() == [0, 1, 2]
-    assert steps.acted.tolist() == [True, True, False] and not steps.ended.any()
+    assert steps.valid.tolist() == [True, True, False] and not steps.terminated.any()

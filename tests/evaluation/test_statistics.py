@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dyna_cpm import Estimate
-from dyna_cpm.evaluation.calibration import by_decile, judge
-from dyna_cpm.evaluation.estimates import interquartile_mean
+from dyna_cpm.reporting.calibration import by_decile, judge
+from dyna_cpm.reporting.estimates import interquartile_mean
 
 
 def test_intervals_hold_the_mean_95_times_in_100():

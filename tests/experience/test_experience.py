@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from support import Cue, online_loop
 
-from dyna_cpm.experience import replay
-from dyna_cpm.experience.acting import act, new_actor
-from dyna_cpm.interfaces import Step
-from dyna_cpm.networks.agent import Agent
-from dyna_cpm.spec import EnvSpec
+from dyna_cpm.agent.networks.agent import Agent
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Step
+from dyna_cpm.rollout import replay
+from dyna_cpm.rollout.acting import act, new_actor
 
 
 def rollout(env, steps=12):
@@ -38,9 +38,9 @@ def test_replaying_across_episodes_gives_the_policy_that_acted():
 
 def test_a_cut_keeps_the_last_observation_and_is_no_ending():
     _, steps = rollout(Cue(spec=EnvSpec(2, 2, (2,))), steps=6)
-    assert steps.acted.tolist() == [True, True, False] * 2
+    assert steps.valid.tolist() == [True, True, False] * 2
     assert steps.percept.observation[:, 1] == pytest.approx([0, 1 / 3, 2 / 3] * 2)
-    assert not steps.ended.any()
+    assert not steps.terminated.any()
 
 
 def test_every_window_counts_up_through_several_wraps():
@@ -53,8 +53,8 @@ def test_every_window_counts_up_through_several_wraps():
     for written in range(2, 42, 2):
         buffer = replay.write(buffer, written - 2, rows(written - 2))
         windows = jax.device_get(sample(buffer, written, key=jax.random.key(written)))
-        assert (np.diff(windows.reward)[windows.acted[:, :-1]] == 1).all()
-        assert windows.acted[:, :-1].all() == (written > 3)
+        assert (np.diff(windows.reward)[windows.valid[:, :-1]] == 1).all()
+        assert windows.valid[:, :-1].all() == (written > 3)
         assert (windows.memory == windows.reward[:, 0]).all()
         seen |= set(windows.reward.ravel().tolist())
     assert seen == {*range(40), *range(1000, 1040)}

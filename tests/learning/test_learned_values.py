@@ -8,18 +8,18 @@ import pytest
 from support import CASES, SMALL, Cue, online_loop, trained
 
 import dyna_cpm
-from dyna_cpm.envs.bears import START, bear_mdp
-from dyna_cpm.envs.layered import layered_mdp
+from dyna_cpm.agent.policy import AgentPolicy
+from dyna_cpm.app.config import Request
+from dyna_cpm.app.studies.learners import LEARNERS, compare
+from dyna_cpm.core.presets import FULL_STATE, merge
+from dyna_cpm.envs.builtin.bears import START, bear_mdp
+from dyna_cpm.envs.builtin.layered import layered_mdp
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.envs.mdp_file import read_mdp
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.evaluation.episodes import play
-from dyna_cpm.evaluation.exact import exact_values
-from dyna_cpm.planning.strategy import Strategy
-from dyna_cpm.presets import FULL_STATE, merge
-from dyna_cpm.studies.learners import LEARNERS, compare
+from dyna_cpm.rollout.evaluation import play
+from dyna_cpm.rollout.exact import exact_values
 from dyna_cpm.tabular.solvers import optimal_values, policy_values, start_value
-from dyna_cpm.training.experiment import Request
 
 
 def off_policy(name, mdps, **changes):
@@ -87,7 +87,7 @@ def test_the_lstm_recalls_a_cue_at_any_scale_of_reward(prize):
     env = Cue(np.float32(prize))
     loop = online_loop(env, {"discount": 1.0, "replay": {"window_length": 6}})
     played = play(
-        env, Strategy(loop.architecture, trained(loop).learner.weights), 1.0, 0, episodes=500
+        env, AgentPolicy(loop.architecture, trained(loop).learner.weights), 1.0, 0, episodes=500
     )
     assert played.score.mean() / prize > 0.97
     assert played.predicted.mean() / prize == pytest.approx(1, abs=0.05)

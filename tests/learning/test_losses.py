@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from support import random_weights
 
+from dyna_cpm.agent.learning.batch import WINDOWS
+from dyna_cpm.agent.learning.dyna import simulated_returns
+from dyna_cpm.agent.learning.learner import Learner
+from dyna_cpm.agent.learning.real import real_losses
+from dyna_cpm.agent.networks.agent import Agent, Architecture
+from dyna_cpm.agent.networks.popart import PopArt
 from dyna_cpm.backdoors import make_backdoor
-from dyna_cpm.interfaces import Decision, Percept, Prediction, Step
-from dyna_cpm.learning.batch import WINDOWS
-from dyna_cpm.learning.dyna import simulated_returns
-from dyna_cpm.learning.learner import Learner
-from dyna_cpm.learning.real import real_losses
-from dyna_cpm.networks.agent import Agent, Architecture
-from dyna_cpm.networks.units import Units
-from dyna_cpm.settings import Experiment, FrameSettings, NetworkSettings
-from dyna_cpm.spec import EnvSpec
+from dyna_cpm.core.settings import Experiment, FrameSettings, NetworkSettings
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import Decision, Percept, Prediction, Step
 
 SPEC = EnvSpec(2, 10, (3, 3, 1))
 NETWORK = NetworkSettings(width=8, model_width=8, channels=2, predicts_state=True, components=2)
@@ -28,38 +28,40 @@ def weights():
     return random_weights(ARCHITECTURE)
 
 
-def window(reward, ended=(), cut=()):
+def window(reward, terminated=(), truncated=()):
     """A batch of one window."""
     rows = np.arange(len(reward))
-    ended, acted = np.isin(rows, ended), ~np.isin(rows, cut)
+    terminated, valid = np.isin(rows, terminated), ~np.isin(rows, truncated)
     observation = np.random.default_rng(1).normal(size=(len(rows), 3, 3, 1))
-    percept = Percept(observation, np.roll(ended | ~acted, 1), rows % 2)
+    percept = Percept(observation, np.roll(terminated | ~valid, 1), rows % 2)
     decision = Decision(rows % 2, np.full((len(rows), 2), 0.5), np.full(len(rows), 0.2))
-    step = Step(percept, ARCHITECTURE.blank_memory(), decision, np.float32(reward), ended, acted)
+    step = Step(
+        percept, ARCHITECTURE.blank_memory(), decision, np.float32(reward), terminated, valid
+    )
     return jax.tree.map(lambda x: jnp.asarray(x)[None], step)
 
 
 def vtrace_targets(batch, values):
     def targets(one):
-        logits, units = jnp.zeros((len(values), 2)), Units(*jnp.ones(5))
+        logits, units = jnp.zeros((len(values), 2)), PopArt(*jnp.ones(5))
         return real_losses(one, logits, jnp.array(values), units, 0.9, 1.0)[1]
 
     return jax.vmap(targets, axis_name=WINDOWS)(batch)[0]
 
 
 def test_a_cut_bootstraps_from_the_last_observation_and_not_from_the_next_start():
-    targets = vtrace_targets(window([1, 0, 100, 0], cut=[1]), [0.0, 10.0, 0.0, 0.0])
+    targets = vtrace_targets(window([1, 0, 100, 0], truncated=[1]), [0.0, 10.0, 0.0, 0.0])
     assert targets[:2].tolist() == pytest.approx([1 + 0.9 * 10, 10])
 
 
 def test_no_target_crosses_an_ending():
-    targets = vtrace_targets(window([1, 2, 100, 0], ended=[1]), [0.0, 0.0, 50.0, 50.0])
+    targets = vtrace_targets(window([1, 2, 100, 0], terminated=[1]), [0.0, 0.0, 50.0, 50.0])
     assert targets[:2].tolist() == pytest.approx([1 + 0.9 * 2, 2])
 
 
 def test_the_model_is_never_asked_for_the_next_episodes_reward(weights):
     def reward_loss(reward):
-        batch = window([0, 0, 0, 0], ended=[1])
+        batch = window([0, 0, 0, 0], terminated=[1])
         batch = batch._replace(reward=batch.reward.at[0, 2].set(reward))
         return LEARNER.losses(weights, batch, KEY)[0]["reward"]
 
@@ -69,7 +71,7 @@ def test_the_model_is_never_asked_for_the_next_episodes_reward(weights):
 
 
 def test_each_loss_reaches_only_its_own_modules(weights):
-    batch = window([1, 0, -1, 2, 0, 0], ended=[3])
+    batch = window([1, 0, -1, 2, 0, 0], terminated=[3])
     terms = jax.jit(jax.jacrev(lambda p: LEARNER.losses(weights._replace(params=p), batch, KEY)[0]))
     reached = {
         term: {
@@ -112,7 +114,7 @@ def test_changing_units_changes_no_prediction(relative):
         h = agent.start(s, jnp.int32(1))
         return agent.value(s), agent.predict(h), agent.simulation_value(h)
 
-    converted = weights.in_units(Units(*jnp.array([30.0, -7.0, 900.0, -9.0, 9.0])))
+    converted = weights.in_units(PopArt(*jnp.array([30.0, -7.0, 900.0, -9.0, 9.0])))
     pairs = zip(*(jax.tree.leaves(predictions(w)) for w in (weights, converted)), strict=True)
     for before, after in pairs:
         np.testing.assert_allclose(before, after, atol=1e-5)

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pytest
 
 from dyna_cpm import UserError
-from dyna_cpm.logs import sources, text_files
-from dyna_cpm.logs.layout import Layout
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.data import sources, text_files
+from dyna_cpm.data.layout import Layout
+from dyna_cpm.data.reader import read_log
 
 START = datetime.datetime(2024, 1, 30, 9, 30)
 
@@ -167,7 +167,7 @@ def test_unusual_ids(ids):
     for source in (pa.table(columns), pa.table(columns).to_pandas()):
         log = read_log(source, Layout.of(last_row_ends=True))
         assert sorted(np.bincount(log.episode, log.reward)) == [3, 3]
-        assert log.ended.sum() == 2
+        assert log.terminated.sum() == 2
         assert sorted(log.observations["obs"].tolist()) == [[1.25, 0], [1.25, 1], [1.25, 2]]
 
 
@@ -190,7 +190,7 @@ def test_too_many_rows_are_refused_before_they_are_loaded():
     with gzip.open("long.csv.gz", "wb", compresslevel=1) as file:
         file.write(b"action,reward\n" + b"0,1\n" * (sources.MAX_ROWS + 1))
     program = """
-from dyna_cpm.cli import main
+from dyna_cpm.app.cli import main
 assert main(["improve", "long.csv.gz"]) == 2
 print(next(x for x in open("/proc/self/status") if x.startswith("VmHWM")).split()[1])
 """

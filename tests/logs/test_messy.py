@@ -7,8 +7,8 @@ import pytest
 from support import CASES
 
 from dyna_cpm import UserError
-from dyna_cpm.logs.layout import Layout
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.data.layout import Layout
+from dyna_cpm.data.reader import read_log
 
 
 def messy(name, **layout):
@@ -16,7 +16,7 @@ def messy(name, **layout):
 
 
 def taken(log):
-    return [str(log.schema.actions[action]) for action in log.action[log.acted]]
+    return [str(log.schema.actions[action]) for action in log.action[log.valid]]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_an_episode_is_cut_at_an_incomplete_row():
         read_log(columns, Layout.of(last_row_ends=True))
     log = read_log(columns, Layout.of(last_row_ends=True, drop_incomplete=True))
     assert (log.reward.tolist(), log.dropped) == ([1, 2, 0, 7, 8], 4)
-    assert log.ended.tolist() == [False, False, False, False, True]
+    assert log.terminated.tolist() == [False, False, False, False, True]
 
 
 def test_control_characters_are_spelled_out():

@@ -12,8 +12,8 @@ from minari.data_collector import EpisodeBuffer
 
 import dyna_cpm
 from dyna_cpm import UserError
-from dyna_cpm.logs.layout import Layout
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.data.layout import Layout
+from dyna_cpm.data.reader import read_log
 
 HEADER = "episode,step,obs_place,obs_size,action,reward,terminated,prob_left,prob_right"
 ROWS = [
@@ -35,7 +35,7 @@ def content(log):
         log.schema.actions,
         log.encoded,
         log.first,
-        log.ended,
+        log.terminated,
         log.action,
         log.reward,
         log.probabilities,
@@ -46,7 +46,7 @@ def test_a_clean_file():
     log = read(CLEAN)
     assert log.schema.actions == ["left", "right"]
     assert log.reward.tolist() == [0.25, -1200.5, 0, 0]
-    assert log.acted.tolist() == [True, True, True, False]
+    assert log.valid.tolist() == [True, True, True, False]
     assert log.propensity[:3].tolist() == [0.5, 0.75, 0.5]
     assert log.schema.decode(log.observations, 1) == {"obs_place": "far away", "obs_size": 2}
 
@@ -177,8 +177,8 @@ def test_collect_writes_the_same_log_in_every_format():
     for name in ("log.csv", "log.parquet", "log.npz"):
         written = dyna_cpm.collect("gymnasium:Taxi-v4", episodes=12, out=name)
         logs.append(read_log(name))
-        assert (len(logs[-1].starts), logs[-1].acted.sum()) == (12, written.env_steps)
-    assert (~logs[0].acted).any()
+        assert (len(logs[-1].starts), logs[-1].valid.sum()) == (12, written.env_steps)
+    assert (~logs[0].valid).any()
     for log in logs[1:]:
         np.testing.assert_equal(content(log)[:-1], content(logs[0])[:-1])
     with pytest.raises(UserError, match="never overwritten"):
@@ -222,18 +222,18 @@ def test_a_minari_data_set_with_dict_observations_and_no_environment(monkeypatch
             },
             actions=np.array([0, 1]),
             rewards=[0.5, 2.0],
-            terminations=[False, ended],
-            truncations=[False, not ended],
+            terminations=[False, terminated],
+            truncations=[False, not terminated],
             infos={"intended_action": np.array([0, 1, 1])},
         )
-        for ended in (True, False)
+        for terminated in (True, False)
     ]
     observations = spaces.Dict(room=spaces.Discrete(3), pose=spaces.Box(-9, 9, (2,)))
     minari.create_dataset_from_buffers(
         "mine-v0", episodes, observation_space=observations, action_space=spaces.Discrete(2)
     )
     log = read_log("mine-v0")
-    assert log.acted.tolist() == [True, True, True, True, False]
+    assert log.valid.tolist() == [True, True, True, True, False]
     assert log.reward.tolist() == [0.5, 2, 0.5, 2, 0]
     assert log.intended[:2].tolist() == [1, 1]
     as_the_environment_gives_it = log.schema.parse({"room": 2, "pose": [4, 5]})

@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from dyna_cpm import UserError
-from dyna_cpm.logs.layout import Layout
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.data.layout import Layout
+from dyna_cpm.data.reader import read_log
 
 ROWS = np.arange(600)
 REWARD = np.random.default_rng(0).normal(size=600)

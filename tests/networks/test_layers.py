@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from dyna_cpm.envs.spaces import spec_of
-from dyna_cpm.networks.encoders import MAX_PATCHES, _patches
-from dyna_cpm.networks.inputs import initial_statistics, prepare, track_inputs
-from dyna_cpm.networks.layers import activate
-from dyna_cpm.networks.lstm import unroll_lstm
-from dyna_cpm.settings import NetworkSettings
+from dyna_cpm.agent.networks.encoders import MAX_PATCHES, _patches
+from dyna_cpm.agent.networks.inputs import initial_statistics, prepare, track_inputs
+from dyna_cpm.agent.networks.layers import layer_norm_relu
+from dyna_cpm.agent.networks.lstm import unroll_lstm
+from dyna_cpm.core.settings import NetworkSettings
+from dyna_cpm.envs.adapters.spaces import spec_of
 
 SETTINGS = NetworkSettings(view_radius=1)
 
@@ -54,7 +54,7 @@ def test_the_activation_has_the_gradient_of_its_definition():
     x, weights = np.random.default_rng(0).normal(size=(2, 4, 8))
     ours, plain = (
         jax.grad(lambda x, f=f: jnp.sum(weights * f(x)))(x)
-        for f in (activate, lambda x: jax.nn.relu(jax.nn.standardize(x, epsilon=1e-5)))
+        for f in (layer_norm_relu, lambda x: jax.nn.relu(jax.nn.standardize(x, epsilon=1e-5)))
     )
     np.testing.assert_allclose(ours, plain, atol=1e-5)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import dyna_cpm
 from dyna_cpm import UserError
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.data.reader import read_log
 from dyna_cpm.ope.predictors import Forest
 from dyna_cpm.ope.rules import fit_rules
 

@@ -12,8 +12,9 @@ from log_support import holds, settings_for, value
 from support import CASES, random_mdp
 
 import dyna_cpm
-from dyna_cpm.envs.layered import layered_mdp
-from dyna_cpm.logs.env_terms import to_env
+from dyna_cpm.app.studies.simulated_logs import KINDS, as_log, partly_right, simulated_columns
+from dyna_cpm.data.env_terms import to_env
+from dyna_cpm.envs.builtin.layered import layered_mdp
 from dyna_cpm.ope.arrays import backward_sum, running_product
 from dyna_cpm.ope.candidates import from_users_policy
 from dyna_cpm.ope.counting.counts import Counts
@@ -22,7 +23,6 @@ from dyna_cpm.ope.estimators import logger_value, value_of
 from dyna_cpm.ope.improvement import engine_for
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.scores import Scores
-from dyna_cpm.studies.simulated_logs import KINDS, as_log, partly_right, simulated_columns
 from dyna_cpm.tabular.solvers import optimal_policy, policy_values, start_value
 
 
@@ -69,7 +69,7 @@ def test_intervals_hold_the_exact_value_in_every_kind_of_log():
 def test_a_cut_is_not_an_ending():
     mdp = random_mdp(3, states=8)
     log = as_log(simulated_columns(mdp, mdp.behavior, 4000, "intended", 0))
-    assert (~log.acted).sum() > 1000
+    assert (~log.valid).sum() > 1000
     policy = optimal_policy(mdp, 0.9)
     for found, table in [
         (
@@ -111,7 +111,7 @@ def test_the_guard_follows_the_logger_where_the_log_cannot_tell():
     columns = {"obs_state": state, "action": action, "reward": noise + 5 * action * (state != 1)}
     table = Counts.of(Logger(as_log(columns | {"available_1": state != 3})))
     preference = np.where(supported_actions(table, 3), [0.0, 1.0], -np.inf)
-    chance = on_rows(table, guarded(table, preference, table.log.acted, 1.0, 0.5))[::100, 1]
+    chance = on_rows(table, guarded(table, preference, table.log.valid, 1.0, 0.5))[::100, 1]
     assert chance == pytest.approx([1, 0.5, 0, 0], abs=0.011)
 
 

@@ -11,12 +11,12 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import dyna_cpm
 from dyna_cpm import UserError
+from dyna_cpm.app.studies import hidden_problems, one_step_problems
+from dyna_cpm.app.studies.log_trials import Tally, attempt
+from dyna_cpm.app.studies.simulated_logs import as_log
 from dyna_cpm.ope.assist import assisting
 from dyna_cpm.ope.boosting import forest_of
 from dyna_cpm.ope.improvement import engine_for
-from dyna_cpm.studies import hidden_problems, one_step_problems
-from dyna_cpm.studies.log_trials import Tally, attempt
-from dyna_cpm.studies.simulated_logs import as_log
 
 
 def tried(draw, seeds=1):

@@ -7,15 +7,15 @@ import pytest
 from log_support import DEFAULTS, holds, settings_for, value
 
 import dyna_cpm
-from dyna_cpm.envs.layered import layered_mdp
+from dyna_cpm.app.studies import hidden_problems
+from dyna_cpm.app.studies.log_trials import attempt
+from dyna_cpm.app.studies.simulated_logs import KINDS, as_log, partly_right, simulated_columns
+from dyna_cpm.envs.builtin.layered import layered_mdp
 from dyna_cpm.ope.counting.counts import Counts
 from dyna_cpm.ope.dependence import past_matters
 from dyna_cpm.ope.engine import Evaluated
 from dyna_cpm.ope.improvement import engine_for
 from dyna_cpm.ope.logger import Logger
-from dyna_cpm.studies import hidden_problems
-from dyna_cpm.studies.log_trials import attempt
-from dyna_cpm.studies.simulated_logs import KINDS, as_log, partly_right, simulated_columns
 
 
 def needs_memory(log):
@@ -85,7 +85,9 @@ def test_the_copy_of_a_logger_remembers_what_it_did():
     engine = engine_for(problem.log, experiment)
     copy = Evaluated.of(engine.copy_logger(0), problem.log)
     log, (probabilities, _) = problem.log, copy.decide(engine.folds >= 0)
-    assert probabilities[log.ended, log.intended[log.ended]] == pytest.approx(0.8, abs=0.05)
+    assert probabilities[log.terminated, log.intended[log.terminated]] == pytest.approx(
+        0.8, abs=0.05
+    )
 
 
 def test_a_long_hidden_cause_does_not_make_an_action_look_good():

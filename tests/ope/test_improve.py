@@ -11,12 +11,12 @@ from support import CASES
 
 import dyna_cpm
 from dyna_cpm import UserError
-from dyna_cpm.envs.layered import layered_mdp
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.app.studies.log_trials import attempt
+from dyna_cpm.app.studies.simulated_logs import KINDS, as_log, partly_right
+from dyna_cpm.app.studies.worlds import World
+from dyna_cpm.data.reader import read_log
+from dyna_cpm.envs.builtin.layered import layered_mdp
 from dyna_cpm.ope.logger import Logger
-from dyna_cpm.studies.log_trials import attempt
-from dyna_cpm.studies.simulated_logs import KINDS, as_log, partly_right
-from dyna_cpm.studies.worlds import World
 
 UNSEEN = CASES / "unseen-bear.csv"
 

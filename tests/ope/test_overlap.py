@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dyna_cpm.app.studies.simulated_logs import as_log
 from dyna_cpm.ope.overlap import Fingerprints
-from dyna_cpm.studies.simulated_logs import as_log
 
 
 def draw(seed, rows, repeating):

@@ -6,11 +6,11 @@ import pytest
 from log_support import DEFAULTS
 
 import dyna_cpm
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.app.studies.hidden_problems import customers
+from dyna_cpm.app.studies.log_trials import attempt
+from dyna_cpm.data.reader import read_log
 from dyna_cpm.ope.counting.segments import segmented
 from dyna_cpm.ope.logger import Logger
-from dyna_cpm.studies.hidden_problems import customers
-from dyna_cpm.studies.log_trials import attempt
 
 
 def two_clouds(effect, logger=lambda x: 0.5, rows=6000):

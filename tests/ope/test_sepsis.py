@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from log_support import DEFAULTS
 
-from dyna_cpm.studies.coverage import FAMILIES
-from dyna_cpm.studies.log_trials import Player, attempt
-from dyna_cpm.studies.sepsis import sepsis_world
+from dyna_cpm.app.studies.coverage import FAMILIES
+from dyna_cpm.app.studies.log_trials import Player, attempt
+from dyna_cpm.app.studies.sepsis import sepsis_world
 from dyna_cpm.tabular.solvers import optimal_values, start_value
 
 

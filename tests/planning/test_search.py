@@ -11,11 +11,11 @@ from support import CASES, SMALL, random_mdp
 
 import dyna_cpm
 from dyna_cpm import UserError
+from dyna_cpm.core.types import NEVER_LOGIT
 from dyna_cpm.envs.mdp_file import read_mdp
-from dyna_cpm.interfaces import NEVER_LOGIT
-from dyna_cpm.planning.exact_model import ExactModel
-from dyna_cpm.planning.expectimax import expectimax
-from dyna_cpm.planning.mcts import mcts
+from dyna_cpm.search.exact_model import ExactModel
+from dyna_cpm.search.expectimax import expectimax
+from dyna_cpm.search.mcts import mcts
 from dyna_cpm.tabular.partial_models import best_model_value
 
 

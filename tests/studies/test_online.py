@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dyna_cpm
-from dyna_cpm.studies import online
+from dyna_cpm.app.studies import online
 
 
 def test_the_study_files_each_run_under_its_learner_and_game(monkeypatch):

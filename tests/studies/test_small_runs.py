@@ -1,9 +1,9 @@
 import pytest
 
 import dyna_cpm
-from dyna_cpm.envs.bears import bear_mdp
-from dyna_cpm.studies import predictive_state
-from dyna_cpm.studies.backdoors import with_distractors
+from dyna_cpm.app.studies import predictive_state
+from dyna_cpm.app.studies.backdoors import with_distractors
+from dyna_cpm.envs.builtin.bears import bear_mdp
 from dyna_cpm.tabular.partial_models import best_model_value
 
 

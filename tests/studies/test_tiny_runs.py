@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dyna_cpm
-from dyna_cpm.studies import (
+from dyna_cpm.app.studies import (
     backdoors,
     exploration,
     internal_rewards,

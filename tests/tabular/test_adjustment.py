@@ -19,8 +19,8 @@ def test_the_backdoor_gives_what_intervening_does(seed):
     u, z, x, y, policy = tables(seed, (U,), (U, Z), (Z, X), (X, U, Y), (Z, X))
     joint = np.einsum("u,uz,zx,xuy->xyz", u, z, x, y)
     np.testing.assert_allclose(backdoor_adjustment(1000 * joint), np.einsum("u,xuy->xy", u, y))
-    acted = np.einsum("u,uz,zx,xuy->y", u, z, policy, y)
-    np.testing.assert_allclose(policy_adjustment(joint, policy), acted)
+    valid = np.einsum("u,uz,zx,xuy->y", u, z, policy, y)
+    np.testing.assert_allclose(policy_adjustment(joint, policy), valid)
 
 
 @given(st.integers(0, 10_000))

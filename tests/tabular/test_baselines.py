@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import CASES, SMALL, random_mdp
 
 import dyna_cpm
-from dyna_cpm.envs.deep_sea import deep_sea
-from dyna_cpm.envs.foraging import fish_or_bait, foraging, foraging_beliefs
-from dyna_cpm.studies.internal_rewards import PATIENCE, forager, worm_rate
+from dyna_cpm.app.studies.internal_rewards import PATIENCE, forager, worm_rate
+from dyna_cpm.envs.builtin.deep_sea import deep_sea
+from dyna_cpm.envs.builtin.foraging import fish_or_bait, foraging, foraging_beliefs
 from dyna_cpm.tabular import solvers, wumpus
 from dyna_cpm.tabular.baselines import METHODS, Task, start_values
 from dyna_cpm.tabular.reward_search import best_reward

@@ -8,10 +8,10 @@ import pytest
 from support import SMALL
 
 import dyna_cpm
+from dyna_cpm.envs.builtin.four_rooms import GOALS, STATE, four_rooms
 from dyna_cpm.envs.catalog import find_env
-from dyna_cpm.envs.four_rooms import GOALS, STATE, four_rooms
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.experience.acting import begin, run_option
+from dyna_cpm.rollout.acting import begin, run_option
 from dyna_cpm.tabular import landmarks, solvers
 from dyna_cpm.tabular.lifetime import lives
 from dyna_cpm.tabular.option_learning import IntraOption, SmdpQLearning

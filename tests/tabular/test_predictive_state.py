@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dyna_cpm
-from dyna_cpm.envs.pomdp import Pomdp, float_reset, tiger
-from dyna_cpm.studies.predictive_state import POLICIES, record
+from dyna_cpm.app.studies.predictive_state import POLICIES, record
+from dyna_cpm.envs.builtin.pomdp import Pomdp, float_reset, tiger
 from dyna_cpm.tabular.predictive import exact_psr, sequences, system_dynamics_matrix
 
 

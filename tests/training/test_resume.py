@@ -12,8 +12,8 @@ from support import CASES, SMALL
 
 import dyna_cpm
 from dyna_cpm import UserError
-from dyna_cpm.training.loop import Loop
-from dyna_cpm.training.run_folder import Header, RunFolder
+from dyna_cpm.app.runs.run_folder import Header, RunFolder
+from dyna_cpm.rollout.loop import Loop
 
 SETTINGS = """
 steps = 100000

@@ -13,9 +13,9 @@ import safetensors.numpy
 from support import Cue, online_loop
 
 import dyna_cpm
-from dyna_cpm.training.experiment import read_sweep
-from dyna_cpm.training.loop import Loop
-from dyna_cpm.training.run_folder import Header, RunFolder
+from dyna_cpm.app.config import read_sweep
+from dyna_cpm.app.runs.run_folder import Header, RunFolder
+from dyna_cpm.rollout.loop import Loop
 
 TINY = {"network": {"width": 8, "model_width": 8}, "simulation": {"depth": 1}}
 

@@ -11,10 +11,10 @@ from support import CASES
 from users_envs import Doors
 
 import dyna_cpm
-from dyna_cpm.logs.reader import read_log
+from dyna_cpm.app.runs.policy_file import load_ensemble
+from dyna_cpm.app.runs.run_folder import RunFolder
+from dyna_cpm.data.reader import read_log
 from dyna_cpm.ope.candidates import from_ensemble
-from dyna_cpm.ope.policy_file import load_ensemble
-from dyna_cpm.training.run_folder import RunFolder
 
 STORED = Path(__file__).parents[1] / "stored"
 GRID = np.arange(400).reshape(10, 10, 4) % 7 == 0

@@ -31,7 +31,7 @@ def within_budget(
         """In the policy's own episodes."""
         visits = counts
         if not log.is_one_step:
-            by_state = fit_q(table, policy[situation], log.acted, 1.0).visits
+            by_state = fit_q(table, policy[situation], log.valid, 1.0).visits
             visits = counts * ratio(by_state, table.by_state(log.row_weights))[state]
         return visits @ policy / visits.sum()
 

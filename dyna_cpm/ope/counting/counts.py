@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from dyna_cpm.logs.log import Log
-from dyna_cpm.logs.schema import PROPOSAL
+from dyna_cpm.data.log import Log
+from dyna_cpm.data.schema import PROPOSAL
 from dyna_cpm.ope.arrays import PerAction, PerRow, Rows, distinct_rows, ratio, restrict
 from dyna_cpm.ope.assist import keeping, with_every_proposal
 from dyna_cpm.ope.logger import Logger
@@ -114,7 +114,7 @@ class Counts:
     def inverse_propensity(self) -> PerRow:
         """Scaled so that each action's rows stand for all the state's where it had a chance."""
         log, propensity = self.log, self.logger.propensity
-        inverse = ratio(log.acted, self.fitted_propensity if propensity is None else propensity)
+        inverse = ratio(log.valid, self.fitted_propensity if propensity is None else propensity)
         rows = self.by_state(log.row_weights)[:, None]
         possible = self.state_means(self.logger.possible, log.row_weights) * rows
         return inverse * ratio(possible, self.by_pair(inverse * log.row_weights)).ravel()[self.pair]
@@ -135,7 +135,7 @@ class Counts:
         An action seen only when the logger meant it is worth little where the logger also meant
         others, however often it was seen: nothing shows what it does in those cases.
         """
-        rows = rows & self.log.acted
+        rows = rows & self.log.valid
         weight, chances = self.weight * rows, self.logger.chances
         counts = ratio(self.by_pair(weight) ** 2, self.by_pair(weight**2))
         if chances is None:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from dyna_cpm.logs.log import Log
+from dyna_cpm.core.settings import LogExperiment
+from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, ratio, restrict
 from dyna_cpm.ope.assist import keeping
 from dyna_cpm.ope.budgets import limits_of
@@ -25,7 +26,6 @@ from dyna_cpm.ope.dependence import intent_predicts, outcomes
 from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, constant_policy
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
-from dyna_cpm.settings import LogExperiment
 
 DOUBT = 0.25
 """Each action is given this share of one more row, as varied as any: like outcomes prove little."""
@@ -53,7 +53,7 @@ class CountingEngine:
 
     @cached_property
     def _counts(self) -> PerPair:
-        return self.table.effective_counts(self.table.log.acted)
+        return self.table.effective_counts(self.table.log.valid)
 
     def learn(self, fold: int) -> RowPolicy:
         table, discount = self.table, self.experiment.discount
@@ -85,8 +85,8 @@ class CountingEngine:
         """
         table, log, counts = self.table, self.table.log, self._counts
         policy, _ = evaluated.decide(np.ones_like(episodes))
-        fit = fit_q(table, policy, log.acted, self.experiment.discount)
-        residual = log.acted * (fit.target - fit.taken) / np.maximum(1 - fit.leverage, 0.5)
+        fit = fit_q(table, policy, log.valid, self.experiment.discount)
+        residual = log.valid * (fit.target - fit.taken) / np.maximum(1 - fit.leverage, 0.5)
         need = ratio(fit.visits * len(log.starts), table.by_state(log.row_weights))[table.state]
         weight = need * log.taken(policy) * table.inverse_propensity
         thin, needed = np.clip(2 - counts, 0, 1), fit.visits[:, None] * fit.policy
@@ -95,17 +95,17 @@ class CountingEngine:
         return Nuisances(
             *(x[episodes[log.episode]] for x in by_row),
             unsupported=(needed * np.maximum(thin, table.without_chance)).sum(0),
-            model_variance=DOUBT * np.sum(leaned_on**2) * fit.target[log.acted].var(),
+            model_variance=DOUBT * np.sum(leaned_on**2) * fit.target[log.valid].var(),
         )
 
     def logger_values(self) -> PerRow:
         """As a process with a single action, which leaves nothing to weight."""
         log, one = self.table.log, np.ones((len(self.table.log), 1))
         schema = log.schema.model_copy(update={"actions": [0]})
-        steps = log.first, log.ended, 0 * log.action, log.reward, one > 0, log.labels
+        steps = log.first, log.terminated, 0 * log.action, log.reward, one > 0, log.labels
         process = Log(schema, {}, *steps, weight=log.weight)
         blind = replace(self.table, logger=Logger(process))
-        return fit_q(blind, one, log.acted, self.experiment.discount).value
+        return fit_q(blind, one, log.valid, self.experiment.discount).value
 
     def comparisons(self, members: list[Any]) -> dict[str, np.ndarray]:
         """The best that a model promises which takes no notice of why an action was taken."""
@@ -114,7 +114,7 @@ class CountingEngine:
             return {}
         naive = replace(self.table, logger=Logger(log.without_backdoor()))
         supported = supported_actions(naive, self.experiment.log.min_count)
-        _, fit = policy_iteration(naive, supported, log.acted, self.experiment.discount)
+        _, fit = policy_iteration(naive, supported, log.valid, self.experiment.discount)
         return {"non_causal_model": fit.value[log.starts]}
 
     def _member(self, preference: PerPair, fold: int) -> RowPolicy:

@@ -30,7 +30,7 @@ class Fit(NamedTuple):
 def fit_q(table: Counts, policy: PerAction, rows: Rows, discount: float) -> Fit:
     """Q for `policy`, from `rows`. An action with no rows counts as its state's average."""
     log, state, states = table.log, table.state, table.size
-    rows = rows & log.acted
+    rows = rows & log.valid
     # Within a state, the rows that count are those where the policy would have done the same.
     weight = table.weight * (log.taken(policy) + 1e-3) * rows
     mass = table.by_pair(weight)

@@ -20,7 +20,7 @@ MOSTLY_POSSIBLE = 0.1
 def supported_actions(table: Counts, min_count: float) -> Bool[np.ndarray, "M A"]:
     """Counted on the whole log, which uses no outcome. Counting on a policy's own folds would
     favour actions that its held-out fold happens to lack, and so cannot check."""
-    is_counted = table.effective_counts(table.log.acted) >= min_count - 1e-6
+    is_counted = table.effective_counts(table.log.valid) >= min_count - 1e-6
     return is_counted & (table.without_chance <= MOSTLY_POSSIBLE)
 
 
@@ -37,7 +37,7 @@ def policy_iteration(
     table: Counts, supported: Bool[np.ndarray, "M A"], rows: Rows, discount: float
 ) -> tuple[PerPair, Fit]:
     """Preferences among the supported actions that `rows` show, starting from the logger."""
-    supported = supported & (table.by_pair(rows & table.log.acted) > 0)
+    supported = supported & (table.by_pair(rows & table.log.valid) > 0)
     preference = np.full(supported.shape, -np.inf)
     fit = fit_q(table, on_rows(table, preference), rows, discount)
     for _ in range(MAX_ITERATIONS):
@@ -107,7 +107,7 @@ def _variances(table: Counts, fit: Fit, rows: Rows) -> PerPair:
     freedom = np.maximum(counts - 1, 0)
     pooled = squares.sum() / max(freedom.sum(), 1)
     # Where outcomes are rare or skewed, a pair's own rows say less of its variance.
-    prior = PRIOR_ROWS * _excess_tails(residual[rows & table.log.acted])
+    prior = PRIOR_ROWS * _excess_tails(residual[rows & table.log.valid])
     return (squares + prior * pooled) / (freedom + prior) / np.maximum(counts, 1)
 
 

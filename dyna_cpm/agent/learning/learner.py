@@ -1,0 +1,168 @@
+"""The one update: every active loss, summed, then a step of Adam."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from dyna_cpm.agent.learning.batch import WINDOWS, Terms, batch_mean, entropy
+from dyna_cpm.agent.learning.dyna import Roots, dyna_losses
+from dyna_cpm.agent.learning.frames import Geco, frame_losses
+from dyna_cpm.agent.learning.imitation import imitation_losses
+from dyna_cpm.agent.learning.model import model_losses, overshoot
+from dyna_cpm.agent.learning.optimizer import Rates, adam, descend
+from dyna_cpm.agent.learning.real import real_losses
+from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.agent.networks.inputs import track_inputs
+from dyna_cpm.agent.networks.popart import PopArt
+from dyna_cpm.core.settings import Experiment, SimulationSettings
+from dyna_cpm.core.types import Step
+
+UNIT_MEMORY = 300
+"""Roughly how many recent batches the units reflect."""
+
+
+class LearnerState(NamedTuple):
+    weights: Weights
+    optimizer: optax.OptState
+    geco: Geco | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Learner:
+    """Rates and loss weights are data: changing them compiles nothing, and seeds may differ."""
+
+    architecture: Architecture = field(metadata={"static": True})
+    discount: float = field(metadata={"static": True})
+    simulation: SimulationSettings = field(metadata={"static": True})
+    learns_from_real: bool = field(metadata={"static": True})
+    imitates: bool = field(metadata={"static": True})
+    loss: dict[str, Float[Array, ""]]
+    optimizer: Rates
+
+    @classmethod
+    def of(cls, architecture: Architecture, e: Experiment) -> "Learner":
+        rates = e.loss.model_dump(), e.optimizer.model_dump()
+        return cls(
+            architecture, e.discount, e.simulation, e.loss.real > 0, e.loss.imitation > 0, *rates
+        )
+
+    def init(self, key: PRNGKeyArray) -> LearnerState:
+        weights, frames = self.architecture.init(key), self.architecture.frames
+        geco = Geco.start(frames.tolerance) if frames.steps else None
+        return LearnerState(weights, adam(self.optimizer).init(weights.params), geco)
+
+    def update(
+        self,
+        state: LearnerState,
+        windows: Step,
+        count: Int[Array, ""],
+        progress: Float[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[LearnerState, Terms]:
+        """Learns from a batch, after `count` earlier updates and the share `progress` of a run."""
+        rate = 1 / jnp.minimum(count + 1, UNIT_MEMORY)
+        weights = state.weights.in_units(_track_rewards(state.weights.units, windows, rate))
+        seen = windows.percept.observation, windows.valid, count
+        weights = weights._replace(
+            inputs=track_inputs(self.architecture.spec, weights.inputs, *seen)
+        )
+
+        def total_loss(params: optax.Params) -> tuple[Array, tuple[Terms, Array]]:
+            terms, targets = self.losses(weights._replace(params=params), windows, key)
+            scale = self._loss_weights(progress, state.geco)
+            return jnp.stack([scale[name] * terms[name] for name in terms]).sum(), (terms, targets)
+
+        gradient, (terms, targets) = jax.grad(total_loss, has_aux=True)(weights.params)
+        direction, optimizer = adam(self.optimizer).update(gradient, state.optimizer)
+        when = count, progress, self.learns_from_real
+        params = descend(weights.params, direction, self.optimizer, *when)
+        units = _track_values(weights.units, targets, windows.valid[:, :-1], rate)
+        weights = weights._replace(params=params).in_units(units)
+        tolerance = self.architecture.frames.tolerance
+        geco = state.geco and state.geco.after(terms["frame_error"], tolerance)
+        return LearnerState(weights, optimizer, geco), terms
+
+    def losses(
+        self, weights: Weights, windows: Step, key: PRNGKeyArray
+    ) -> tuple[Terms, Float[Array, "B T"]]:
+        """The unweighted terms, and the critic's targets."""
+        one_window = partial(self._window_losses, Agent(self.architecture, weights))
+        keys = jax.random.split(key, (len(windows.valid), 2))
+        return jax.vmap(one_window, out_axes=(None, 0), axis_name=WINDOWS)(windows, keys)
+
+    def _window_losses(
+        self, agent: Agent, window: Step, keys: PRNGKeyArray
+    ) -> tuple[Terms, Float[Array, "T"]]:
+        states, _ = agent.unroll(window.memory, window.percept)
+        options, known = window.decision.alternatives > 0, window.decision.probabilities > 0
+        logits, values = agent.policy(states, options), agent.value(states)
+        terms = {"entropy": batch_mean(entropy(logits), window.valid)}
+        targets = jax.lax.stop_gradient(values)
+        if self.learns_from_real:
+            units, decay = agent.weights.units, self.loss["trace_decay"]
+            real, targets = real_losses(window, logits, values, units, self.discount, decay)
+            terms |= real
+        if not self.simulation.depth:
+            return terms, targets[:-1]
+        along = overshoot(agent, window, states, self.simulation.model_depth, keys[0])
+        how = self.simulation, self.loss["depth_decay"], self.discount
+        terms |= model_losses(agent, window, states, along, targets, *how)
+        if self.imitates:
+            terms |= imitation_losses(agent, window, logits, along)
+        if self.architecture.frames.steps:
+            terms |= frame_losses(agent, window, along, jax.random.fold_in(keys[0], 2))
+        roots = Roots(states, logits, values, window.decision.epsilon, window.valid, options, known)
+        roots = jax.tree.map(lambda x: x[:-1], roots)
+        simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])
+        return terms | simulated, targets[:-1] if self.learns_from_real else root_targets
+
+    def _loss_weights(self, progress: Float[Array, ""], geco: Geco | None) -> Terms:
+        loss = self.loss
+        fading = (loss["entropy_start"] - loss["entropy_end"]) * (1 - progress) ** 3
+        bonus = loss["entropy_end"] + fading
+        return {
+            "reward": loss["reward"],
+            "end": loss["end"],
+            "backdoor": loss["backdoor"],
+            "bootstrap": loss["bootstrap"],
+            "state": loss["state"],
+            "imitation": loss["imitation"],
+            "inner_imitation": loss["imitation"] * loss["backdoor"],
+            "layer": loss["layer"],
+            "frame_error": loss["frame"],
+            "frame_kl": loss["frame"] * (geco.beta if geco else 0.0),
+            "real_value": loss["real"] * loss["value"],
+            "real_policy": loss["real"] * loss["policy"],
+            "root_value": loss["simulated"] * loss["value"],
+            "root_policy": loss["simulated"] * loss["policy"],
+            "inner_value": loss["simulated"] * loss["value"],
+            "inner_policy": loss["simulated"] * loss["policy"],
+            "entropy": -bonus * loss["policy"],
+            "inner_entropy": -bonus * loss["policy"],
+        }
+
+
+def _track_rewards(units: PopArt, windows: Step, rate: Float[Array, ""]) -> PopArt:
+    square = jnp.mean(windows.reward**2)
+    return units._replace(
+        reward_square=units.reward_square + rate * (square - units.reward_square),
+        lowest_reward=jnp.minimum(units.lowest_reward, windows.reward.min()),
+        highest_reward=jnp.maximum(units.highest_reward, windows.reward.max()),
+    )
+
+
+def _track_values(
+    units: PopArt, targets: Float[Array, "B T"], valid: Array, rate: Float[Array, ""]
+) -> PopArt:
+    deviation = jnp.where(valid, targets - units.value_mean, 0.0)
+    return units._replace(
+        value_mean=units.value_mean + rate * deviation.mean(),
+        value_variance=units.value_variance
+        + rate * (jnp.mean(deviation**2) - units.value_variance),
+    )

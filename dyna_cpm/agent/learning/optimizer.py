@@ -1,0 +1,44 @@
+"""Adam, and the size of each parameter's step."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from dyna_cpm.agent.networks.layers import VALUE_HEAD
+
+FULL_RATE_INPUTS = 128
+"""A layer with more inputs takes smaller steps, or its first updates would silence most units."""
+
+Rates = dict[str, Float[Array, ""]]
+"""The fields of `OptimizerSettings`."""
+
+
+def adam(rates: Rates) -> optax.GradientTransformation:
+    clip = optax.clip_by_global_norm(rates["max_gradient_norm"])
+    # On one flat vector it compiles to a few kernels instead of several for each array.
+    return optax.flatten(optax.chain(clip, optax.scale_by_adam(b2=0.99)))
+
+
+def descend(
+    params: optax.Params,
+    direction: optax.Updates,
+    rates: Rates,
+    count: Int[Array, ""],
+    progress: Float[Array, ""],
+    values_settle_last: bool,
+) -> optax.Params:
+    """Values that settle last are those of the policy that is saved."""
+    size = rates["learning_rate"] * jnp.minimum((count + 1) / rates["warmup"], 1.0)
+    fade = jnp.cos(jnp.pi * progress / 2)
+
+    def one(path: tuple, parameter: Array, direction: Array) -> Array:
+        module = path[0].key
+        if path[-1].key == "w":
+            direction *= min(1.0, FULL_RATE_INPUTS / len(parameter)) ** 0.7
+            direction += rates["weight_decay"] * parameter
+        is_last = values_settle_last and module.endswith(VALUE_HEAD)
+        speed = rates["agent_speed"] if module.startswith("actor_critic") else 1.0
+        return parameter - speed * size * (fade if is_last else fade**2) * direction
+
+    return jax.tree.map_with_path(one, params, direction)

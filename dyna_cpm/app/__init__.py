@@ -1,0 +1,1 @@
+"""Flags, folders and the process: all that the library leaves out."""

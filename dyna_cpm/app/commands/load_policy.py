@@ -1,0 +1,57 @@
+"""`load_policy`: a saved agent, ready to act."""
+
+from typing import TYPE_CHECKING
+
+from dyna_cpm.app.commands.searching import SearchRequest
+from dyna_cpm.app.runs.run_folder import RunFolder
+from dyna_cpm.core.errors import UserError, check
+from dyna_cpm.core.settings import Planner, Seed
+from dyna_cpm.core.storage import PathLike
+from dyna_cpm.tabular.options import Options
+
+if TYPE_CHECKING:
+    from dyna_cpm.app.policies.saved import SavedPolicy
+
+
+def load_policy(
+    run: PathLike,
+    *,
+    index: int = 0,
+    seed: int | None = None,
+    fallback: int | float | str | None = None,
+    planner: Planner | None = None,
+    depth: int | None = None,
+    simulations: int | None = None,
+    backdoor: str | type | None = None,
+) -> "SavedPolicy":
+    """The policy whose value the run's summary reports.
+
+    Args:
+        run: The run's folder. It is read as data: nothing in it is imported or executed.
+        index: Which agent, in a run of train with several seeds or a sweep.
+        seed: Makes the policy's own sampling repeatable.
+        fallback: For a run of improve: the action to take on a category that its log never showed.
+        planner: Act by a search in the run's model, as in `evaluate`: expectimax or mcts.
+        depth: Of the search.
+        simulations: Of mcts.
+        backdoor: The run's own, named again for a search if it is your code.
+    """
+    check(Seed, seed, "seed")
+    folder = RunFolder.open(run)
+    search = SearchRequest.check(folder, planner, depth, simulations, backdoor)
+    if folder.from_log:
+        from dyna_cpm.app.policies.improved import ImprovedPolicy
+        from dyna_cpm.app.runs.policy_file import load_ensemble
+
+        return ImprovedPolicy(load_ensemble(folder), seed, fallback)
+    experiment = folder.read_experiment()
+    seeds = experiment.agents
+    if index not in range(seeds):
+        raise UserError(f"index is {index!r}; {run} holds the agents 0 to {seeds - 1}.")
+
+    from dyna_cpm.app.policies.trained import OptionPolicy, TrainedPolicy
+
+    policy = TrainedPolicy(search.load(index), seed)
+    if experiment.options and (mdp := folder.read_env(experiment).mdp):
+        return OptionPolicy(policy, Options.of(mdp, experiment.discount), mdp.num_actions, seed)
+    return policy

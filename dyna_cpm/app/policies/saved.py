@@ -1,0 +1,127 @@
+"""What every saved policy offers to a program of the user's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dm_env
+import numpy as np
+from jaxtyping import Bool, Float
+
+from dyna_cpm.core.errors import UserError
+from dyna_cpm.data.decided_tables import with_decisions
+from dyna_cpm.data.decisions import TablePolicy
+from dyna_cpm.data.layout import Layout, Renames, Source
+from dyna_cpm.data.schema import as_mapping
+
+
+class PolicyDecision(NamedTuple):
+    action: Any
+    probabilities: Float[np.ndarray, "A"]
+    """In the order of the policy's `actions`."""
+    value: float
+    """The discounted return that the policy expects from here."""
+
+
+class PolicyMemory(NamedTuple):
+    """What a policy carries from one step of an episode to the next."""
+
+    state: Any
+    action: int
+
+
+class SavedPolicy(ABC):
+    """Samples from the learned action probabilities, with no exploration added."""
+
+    def __init__(self, actions: Sequence[Any], seed: int | None):
+        self.actions = list(actions)
+        self._memory: PolicyMemory | None = None
+        self._episode_column, self._episode = "episode", None
+        self._rng = np.random.default_rng(seed)
+
+    def act(self, timestep: Any, action_mask: Any = None) -> Any:
+        """The action for one episode at a time, from a dm_env.TimeStep or a plain observation.
+
+        Memory resets on a first step, on `reset`, and when a row's `episode` changes.
+        """
+        row = as_mapping(timestep) if not hasattr(timestep, "step_type") else None
+        episode = row.get(self._episode_column) if isinstance(row, Mapping) else None
+        if episode is not None and episode != self._episode:
+            self._memory, self._episode = None, episode
+        decision, self._memory = self.step(self._memory, timestep, action_mask=action_mask)
+        return decision.action
+
+    def reset(self) -> None:
+        """The next observation that `act` is given begins an episode."""
+        self._memory = None
+
+    def decide(self, table: Source, *, columns: Renames = None, decimal: str | None = None) -> Any:
+        """The table, with `action` and `prob_<action>` added. A file gives a polars DataFrame.
+
+        Args:
+            table: A pandas, polars or Arrow table, or a file, with the observation columns.
+            columns: Its own names for episode, step and action, if not those of the log.
+            decimal: Its decimal mark, where a file leaves it in doubt.
+        """
+        return with_decisions(
+            self.on_tables(), table, Layout.of(columns, decimal=decimal), self._rng
+        )
+
+    def on_tables(self) -> TablePolicy:
+        raise UserError("A policy over options decides only step by step. Use its act method.")
+
+    def step(
+        self,
+        memory: PolicyMemory | None,
+        timestep: Any,
+        executed_action: Any = None,
+        action_mask: Any = None,
+    ) -> tuple[PolicyDecision, PolicyMemory]:
+        """One decision, for callers that keep a memory for each of several episodes.
+
+        Args:
+            memory: What the previous call returned; None at the start.
+            timestep: What the environment last returned, or the plain observation.
+            executed_action: The action that led to `timestep`, if not the one that was decided.
+            action_mask: Which actions are allowed, where the observation does not say.
+        """
+        if not hasattr(timestep, "step_type"):
+            timestep = dm_env.transition(0.0, timestep)
+        state, previous = None, None
+        if (
+            memory is not None
+            and self._is_sequential
+            and timestep.step_type != dm_env.StepType.FIRST
+        ):
+            state, previous = memory
+            if executed_action is not None:
+                previous = self._action_index(executed_action, "executed_action")
+        probabilities, value, state = self._decide(
+            state, timestep.observation, action_mask, previous
+        )
+        index = int(self._rng.choice(len(probabilities), p=probabilities))
+        return PolicyDecision(self.actions[index], probabilities, value), PolicyMemory(state, index)
+
+    @property
+    def _is_sequential(self) -> bool:
+        return True
+
+    @abstractmethod
+    def _decide(
+        self, memory: Any, observation: Any, mask: Any, previous: int | None
+    ) -> tuple[np.ndarray, float, Any]:
+        """Probabilities, value and new memory. `previous` is None at the start of an episode."""
+
+    def _allowed_by(self, mask: Any) -> Bool[np.ndarray, "A"]:
+        allowed = np.ones(len(self.actions), bool) if mask is None else np.asarray(mask, bool)
+        if allowed.shape != (len(self.actions),) or not allowed.any():
+            raise UserError(
+                f"action_mask is {mask!r}; it needs {len(self.actions)} entries, and one allowed."
+            )
+        return allowed
+
+    def _action_index(self, action: Any, name: str) -> int:
+        action = tuple(np.ravel(action).tolist()) if np.ndim(action) else action
+        if action not in self.actions:
+            raise UserError(f"{name} is {action!r}; it must be one of {self.actions[:20]}.")
+        return self.actions.index(action)

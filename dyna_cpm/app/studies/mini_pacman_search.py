@@ -1,0 +1,157 @@
+"""Figures 5b and 5c: search in models that all learn from one pretrained policy's experience.
+
+As in MuZero, a model's policy imitates the behavior and its critic values it. So the policy alone
+is no better than the pretrained one, and any gain is the search's.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from dyna_cpm.agent.networks.agent import Weights
+from dyna_cpm.agent.planner import Search
+from dyna_cpm.agent.policy import AgentPolicy
+from dyna_cpm.app.config import Request
+from dyna_cpm.app.runs.session import build_acting, run_chunks
+from dyna_cpm.app.studies.learners import LEARNERS
+from dyna_cpm.app.studies.parallel import check_not_stopped, run_all
+from dyna_cpm.core.runtime import prepare_jax
+from dyna_cpm.envs.catalog import find_env
+from dyna_cpm.reporting.estimates import Estimate
+from dyna_cpm.reporting.figures import GREY, LEARNER_STYLE, panels
+from dyna_cpm.reporting.report import Exhibit, publish
+from dyna_cpm.reporting.summary import DETAIL, Summary
+from dyna_cpm.rollout.behaviors import OtherAgent
+from dyna_cpm.rollout.evaluation import play
+from dyna_cpm.rollout.loop import Loop, TrainState
+from dyna_cpm.rollout.sources import Acting
+
+SIZES = {
+    "steps": 700_000,
+    "seeds": 8,
+    "discount": 0.95,
+    "behavior": "pretrained",
+    "epsilon": 0.25,
+    "network": {"relative_values": True},
+    "simulation": {"depth": 1, "overshoot": 4},
+    "loss": {"real": 1.0, "simulated": 0.0, "policy": 0.0, "imitation": 0.5},
+}
+PAPER = {
+    "steps": 20_000_000,
+    "discount": 0.995,
+    "epsilon": 0.01,
+    "replay": {"capacity": 500_000, "windows": 48, "window_length": 10},
+    "simulation": {"overshoot": 5},
+    "optimizer": {"learning_rate": 3e-4},
+}
+PRETRAINING_SHARE, EPISODES = 0.4, 256
+PLAYERS = {
+    "policy": ("No search", None, None),
+    "expectimax_1": ("Expectimax,\ndepth 1", "expectimax", 1),
+    "expectimax_3": ("Expectimax,\ndepth 3", "expectimax", 3),
+    "mcts": ("MCTS", "mcts", None),
+}
+
+
+@dataclass(frozen=True)
+class Played:
+    causal: Estimate
+    non_causal: Estimate
+    lead_of_causal: Estimate
+    causal_value_error: Estimate
+    non_causal_value_error: Estimate
+    scores: list[list[float]] = field(metadata=DETAIL)
+    """Each seed's, in the causal model and in the non-causal one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PacmanSearchStudy(Summary):
+    seeds: int
+    env_steps: int
+    pretrained: Estimate
+    players: dict[str, Played]
+
+
+def run(request: Request, folder: Path) -> PacmanSearchStudy:
+    prepare_jax()
+    entry = find_env("mini-pacman")
+    settings = request.resolve(entry, SIZES)
+    changes = {"steps": max(1, round(PRETRAINING_SHARE * settings.steps)), "preset": "one-step"}
+    own = Request.read(
+        changes, backdoor="none", seed=settings.seed, discount=settings.discount
+    ).resolve(entry)
+    own = own.model_copy(update={"network": settings.network})
+    loop = Loop(own, build_acting(env := entry.on_device(), None, own))
+    pretrained = loop.agents(run_all(partial(_finish, loop), [loop.init()], "pretraining")[0])
+    baseline = Estimate.of(play(env, pretrained, own.discount, own.seed, 8 * EPISODES).score[0])
+    both = run_all(
+        partial(_learn_and_play, request, pretrained), ["causal", "non_causal"], "models"
+    )
+
+    players = {}
+    for name, (scores, errors) in zip(PLAYERS, np.stack(both, axis=2), strict=True):
+        columns = *scores, scores[0] - scores[1], *errors
+        players[name] = Played(*map(Estimate.of, columns), scores=scores.tolist())
+    figure, (axes,) = panels(1)
+    for shift, model in [(-0.2, "causal"), (0.2, "non_causal")]:
+        points: list[Estimate] = [getattr(played, model) for played in players.values()]
+        means, errors = [x.mean for x in points], [x.high - x.mean for x in points]
+        label, color = LEARNER_STYLE[model]
+        axes.bar(np.arange(len(points)) + shift, means, 0.4, yerr=errors, color=color, label=label)
+    axes.axhline(baseline.mean, color=GREY, linestyle="--", linewidth=1, label="Pretrained policy")
+    axes.set_xticks(range(len(PLAYERS)), [label for label, *_ in PLAYERS.values()])
+    axes.set(ylabel="Score", title="MiniPacman")
+    axes.legend(frameon=False, loc="upper left")
+    summary = PacmanSearchStudy(
+        folder=folder,
+        seeds=settings.seeds,
+        env_steps=settings.steps,
+        pretrained=baseline,
+        players=players,
+    )
+    caption = f"Means of {settings.seeds} seeds of {EPISODES} episodes, with 95% intervals."
+    publish(summary, "Search on MiniPacman", [Exhibit("mini-pacman-search", figure, caption)])
+    return summary
+
+
+def _learn_and_play(
+    request: Request, pretrained: AgentPolicy, name: str
+) -> Float[np.ndarray, "players 2 seeds"]:
+    """Scores, and errors of the predicted value."""
+    entry = find_env("mini-pacman")
+    experiment, env = request.resolve(entry, SIZES, LEARNERS[name]), entry.on_device()
+    epsilon = experiment.epsilon or 0.0
+    behavior = OtherAgent(pretrained.select(0), jax.device_put(np.float32(epsilon)))
+    loop = Loop(experiment, Acting(env, behavior, experiment.acting, experiment.replay))
+    state = loop.init()
+    learner = state.learner._replace(weights=_inherit(state.learner.weights, pretrained.weights))
+    agents, rows = (
+        loop.agents(_finish(loop, loop.sharing.place(state._replace(learner=learner)))),
+        [],
+    )
+    for _, planner, depth in PLAYERS.values():
+        check_not_stopped()
+        asked = experiment.model_copy(update={"planner": planner, "depth": depth})
+        search = Search.of(loop.architecture, asked, epsilon, agents.seeds) if planner else None
+        played = play(
+            env, replace(agents, search=search), experiment.discount, experiment.seed, EPISODES
+        )
+        rows.append([played.score.mean(1), (played.predicted - played.returns).mean((1, 2))])
+    return np.array(rows)
+
+
+def _inherit(fresh: Weights, pretrained: Weights) -> Weights:
+    """Every seed starts from the pretrained weights, but for those whose shape depends on z."""
+    seeds = len(fresh.units.value_mean)
+    copies = jax.tree.map(lambda x: np.repeat(x, seeds, axis=0), jax.device_get(pretrained))
+    return jax.tree.map(lambda new, old: old if old.shape == new.shape else new, fresh, copies)
+
+
+def _finish(loop: Loop, state: TrainState) -> TrainState:
+    for state, _ in run_chunks(loop, state, 0):  # noqa: B007, B020
+        check_not_stopped()
+    return state

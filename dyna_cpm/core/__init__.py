@@ -1,0 +1,1 @@
+"""Types, protocols, specs and settings, which every other part shares."""

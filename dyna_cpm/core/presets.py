@@ -1,0 +1,133 @@
+"""Named changes to the default settings, and the order in which changes apply."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from dyna_cpm.core.settings import Experiment, Preset
+from dyna_cpm.core.spec import EnvSpec
+
+Changes = Mapping[str, Any]
+
+PRESETS: dict[Preset, Changes] = {
+    "default": {},
+    "h1": {
+        "simulation": {"hand_back": False, "expectations": False, "follow_intent": False},
+        "loss": {"real": 0.0, "simulated": 1.0},
+    },
+    "one-step": {"simulation": {"depth": 1}},
+    "no-simulation": {"simulation": {"depth": 0}, "loss": {"real": 1.0}},
+}
+
+REPLAY_ENTRIES = 250_000_000
+"""By default the replay holds no more numbers of observations than this."""
+
+# With little exploration the model seldom sees an action other than the intended one, so it is
+# trusted less, and the less the deeper it goes.
+FEATURES: Changes = {
+    "network": {"predicts_state": True},
+    "simulation": {"depth": 2, "margin": 1.0, "revival": 0.0},
+    "loss": {"simulated": 0.25, "state": 2.0, "depth_decay": 0.7},
+    "optimizer": {"learning_rate": 1.5e-3, "weight_decay": 0.1},
+}
+
+VECTOR: Changes = {
+    "steps": 300_000,
+    "network": {"width": 64, "model_width": 64},
+    "acting": {"environments": 16, "epsilon_end": 0.02, "epsilon_decay": 0.1},
+    "replay": {"capacity": 30_000, "windows": 16, "window_length": 16},
+    "loss": {"entropy_start": 0.3, "entropy_end": 0.05, "trace_decay": 0.95},
+}
+
+GRID: Changes = {
+    "steps": 1_000_000,
+    "network": {"view_radius": 4, "clock": True},
+    "acting": {"epsilon_end": 0.01, "epsilon_decay": 0.03},
+    "loss": {"end": 5.0, "entropy_start": 0.12, "entropy_end": 0.01},
+    "optimizer": {"warmup": 200},
+}
+
+# Rollouts are as long as the model is trained for.
+WITH_FRAMES: Changes = {"simulation": {"overshoot": 8}}
+FRAME_STEPS = 2
+
+# The paper's section 5.3. The model must see wrong turns, so exploration stays high.
+MAZE: Changes = {
+    "steps": 200_000,
+    "discount": 0.9,
+    "backdoor": "probabilities",
+    "network": {"view_radius": 0, "clock": False, "channels": 8},
+    "acting": {"environments": 16, "epsilon_end": 0.25, "epsilon_decay": 0.1},
+    "replay": {"capacity": 20_000, "windows": 16, "window_length": 8},
+    "simulation": {"depth": 1, "overshoot": 5},
+    "loss": {"depth_decay": 1.0, "end": 1.0},
+    "optimizer": {"warmup": 50},
+}
+
+# Memory adds nothing to the full state, and without it a policy has an exact value.
+FULL_STATE: Changes = {"network": {"memory": False}}
+
+FEW_STATES = 100
+SMALL_NETWORK: Changes = {"network": {"width": 64, "model_width": 64}}
+
+# As in the paper's appendix H, another policy's experience trains only the model.
+OFF_POLICY: Changes = {"loss": {"real": 0.0, "simulated": 1.0}}
+
+
+# A fixed behavior rarely takes the best actions, and none of its experience goes stale.
+OFF_POLICY_TABLE: Changes = {"steps": 1_000_000, "replay": {"capacity": 500_000}}
+
+# An option takes several steps, so this keeps about as many steps between two updates.
+OVER_OPTIONS: Changes = {"steps": 150_000, "acting": {"environments": 25, "steps_per_update": 1}}
+
+# Actors that share a plan all go the same way, and the way that pays is rare in the replay.
+WITH_BONUS: Changes = {
+    "steps": 100_000,
+    "network": {"width": 64, "model_width": 64},
+    "acting": {"environments": 10, "steps_per_update": 2},
+    "replay": {"windows": 16},
+    "optimizer": {"learning_rate": 5e-3},
+}
+
+# Behind one door is a tiger: a policy that has learned to keep them shut must still try them.
+HIDDEN_STATE: Changes = {
+    "network": {"relative_values": True},
+    "acting": {"epsilon_end": 0.2},
+    "simulation": {"revival": 0.1},
+    "loss": {"simulated": 1.0, "entropy_end": 0.01},
+}
+
+LOG: Changes = {
+    "network": {"width": 48, "model_width": 48},
+    "optimizer": {"learning_rate": 5e-3, "weight_decay": 0.1},
+}
+
+
+def merge(*layers: Changes) -> dict[str, Any]:
+    """Overlays nested mappings; later ones win."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = merged.get(key)
+            both_tables = isinstance(value, Mapping) and isinstance(below, Mapping)
+            merged[key] = merge(below, value) if both_tables else value  # pyright: ignore
+    return merged
+
+
+def defaults_for(spec: EnvSpec, off_policy: bool, copies: int | None) -> dict[str, Any]:
+    """The changes that a kind of observation and a source of experience call for.
+
+    `copies` is the number of environments, where the user's object fixes it.
+    """
+    defaults = merge(
+        Experiment(env="").model_dump(include={"acting", "replay"}),
+        FULL_STATE if spec.num_states else merge(FEATURES, GRID if spec.is_grid else VECTOR),
+        SMALL_NETWORK if 0 < (spec.num_states or 0) <= FEW_STATES else {},
+        OFF_POLICY if off_policy else {},
+        OFF_POLICY_TABLE if off_policy and spec.num_states is not None else {},
+    )
+    acting, fitting = defaults["acting"], REPLAY_ENTRIES // sum(map(math.prod, spec.shapes))
+    if copies is not None:
+        steps = round(acting["environments"] * acting["steps_per_update"] / copies)
+        acting |= {"environments": copies, "steps_per_update": max(steps, 1)}
+    return merge(defaults, {"replay": {"capacity": min(defaults["replay"]["capacity"], fitting)}})

@@ -1,0 +1,100 @@
+"""Recognises what a user's function makes, or the object that they passed."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dm_env
+
+from dyna_cpm.core.errors import EnvError, UserError, origin
+from dyna_cpm.envs.adapters.singles import DmSingle, GymnasiumSingle
+from dyna_cpm.envs.adapters.singles_pool import SinglesPool
+from dyna_cpm.envs.entry import EnvEntry
+from dyna_cpm.envs.packing import SpecError
+from dyna_cpm.envs.pools import HostEnv, Pool, PoolSettings
+
+
+def users_env(name: str, source: Any, for_rendering: Any = None) -> EnvEntry:
+    """`source` is an environment or makes one. `for_rendering` makes one that draws itself."""
+    is_instance = not isinstance(source, type) and (hasattr(source, "step") or not callable(source))
+    make = (lambda _: source) if is_instance else _with_seed(source)
+    try:
+        return _recognise(
+            name, make, _with_seed(for_rendering) if for_rendering else make, is_instance
+        )
+    except UserError as error:
+        raise UserError(f"Cannot use the environment {name}: {error}") from None
+    except SpecError as error:
+        raise EnvError(f"The environment {name} gave {error}, before its first step.") from None
+    except Exception as error:
+        cause = origin(error)
+        raise EnvError(f"The environment {name} raised {cause} before its first step.") from error
+
+
+def _with_seed(function: Callable[..., Any]) -> Callable[[int], Any]:
+    if "seed" in inspect.signature(function).parameters:
+        return lambda seed: function(seed=seed)
+    return lambda _: function()
+
+
+def _recognise(
+    name: str, make: Callable[[int], Any], make_rendering: Callable[[int], Any], is_instance: bool
+) -> EnvEntry:
+    env, gymnasium = make(0), sys.modules.get("gymnasium")
+    if isinstance(entry := getattr(env, "built_in", None), EnvEntry):
+        return entry if is_instance else replace(entry, name=name, file=None)
+    is_gymnasium = gymnasium is not None and isinstance(env, gymnasium.Env)
+    if gymnasium and isinstance(env, gymnasium.vector.VectorEnv):
+        from dyna_cpm.envs.adapters.vector_pool import VectorPool, vector_spec
+
+        spec, copies, pool_type, wrap = vector_spec(env), env.num_envs, VectorPool, lambda e, _: e
+    elif not (is_gymnasium or isinstance(env, dm_env.Environment)) and (compiled := _compiled(env)):
+        return EnvEntry(name, compiled.spec, lambda: compiled)
+    else:
+        if is_gymnasium:
+            wrap = GymnasiumSingle
+        elif all(hasattr(env, x) for x in ("reset", "step", "observation_spec", "action_spec")):
+            wrap = DmSingle
+        else:
+            raise UserError(
+                f"it is a {type(env).__name__}. Give a dm_env.Environment, or a Gymnasium, gymnax "
+                "or pure JAX environment."
+            )
+        # A function that returns the same object each time gives only one environment.
+        is_instance = is_instance or _same_again(env, make)
+        spec, copies, pool_type = wrap(env, 0).read_spec(), 1 if is_instance else None, SinglesPool
+    if not is_instance and hasattr(env, "close"):
+        env.close()
+
+    def open_pool(settings: PoolSettings) -> Pool:
+        maker = make_rendering if settings.render else make
+        return pool_type(name, spec, settings, lambda s: wrap(maker(s), s), owned=not is_instance)
+
+    build = partial(HostEnv, spec, open_pool, copies)
+    return EnvEntry(name, spec, build, copies=copies, is_instance=is_instance)
+
+
+def _same_again(env: Any, make: Callable[[int], Any]) -> bool:
+    other = make(1)
+    is_same = getattr(other, "unwrapped", other) is getattr(env, "unwrapped", env)
+    if not is_same and hasattr(other, "close"):
+        other.close()
+    return is_same
+
+
+def _compiled(env: Any) -> Any:
+    """`env` ready to compile, or None if it is not written in JAX."""
+    env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
+    is_gymnax, step = hasattr(env, "default_params"), getattr(env, "step", None)
+    if not (is_gymnax or (callable(step) and len(inspect.signature(step).parameters) >= 3)):
+        return None
+    from dyna_cpm.core.runtime import prepare_jax
+    from dyna_cpm.envs.adapters.users_jax import from_gymnax, from_pure_jax
+
+    prepare_jax()
+    if is_gymnax:
+        return from_gymnax(env, env.default_params if params is None else params)
+    return from_pure_jax(env)
