@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
 from dyna_cpm.app.config import Request
+from dyna_cpm.app.jax_setup import prepare_jax
 from dyna_cpm.app.studies.hidden_problems import sepsis
 from dyna_cpm.app.studies.log_problems import PROBLEMS
 from dyna_cpm.app.studies.log_trials import (
@@ -23,7 +24,6 @@ from dyna_cpm.app.studies.log_trials import (
     observations_of,
     rows_of,
 )
-from dyna_cpm.core.runtime import prepare_jax
 from dyna_cpm.core.settings import LogExperiment
 from dyna_cpm.data.translation import placed
 

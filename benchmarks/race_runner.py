@@ -16,21 +16,21 @@ EPISODES = 128
 
 def ours(name: str, seeds: int) -> Progress:
     from dyna_cpm.app.config import Request
-    from dyna_cpm.app.runs.session import build_loop, run_chunks
-    from dyna_cpm.core.runtime import prepare_jax
+    from dyna_cpm.app.jax_setup import prepare_jax
+    from dyna_cpm.app.runs.building import build_loop, build_source
     from dyna_cpm.envs.catalog import find_env
     from dyna_cpm.rollout.evaluation import play
 
     prepare_jax()
     entry = find_env(name)
     env, experiment = entry.build(), Request.read(None, seeds=seeds).resolve(entry)
-    loop = build_loop(env, None, experiment)
+    loop = build_loop(build_source(env, None, experiment), experiment)
     loop.compile()
-    for state, record in run_chunks(loop, loop.init(), 0):
-        agents = loop.agents(state)
+    for state, record in loop.fit():
+        agents = loop.policy(state)
         # Only the score counts, and at this discount play stops at the time limit.
         yield (
-            record["env_steps"][0],
+            int(record["env_steps"][0]),
             lambda a=agents: play(env, a, 0.5, 0, EPISODES // seeds).score.mean(),
         )
 

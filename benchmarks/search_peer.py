@@ -20,8 +20,11 @@ from jaxtyping import Array, Float, Int
 from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.agent.planner import DOUBT
 from dyna_cpm.app.runs.checkpoint import load_agents
+from dyna_cpm.app.runs.run_folder import RunFolder
+from dyna_cpm.core import trees
+from dyna_cpm.core.protocols import Model
 from dyna_cpm.core.settings import SimulationSettings
-from dyna_cpm.core.types import Model, Percept, View
+from dyna_cpm.core.types import Percept, View
 from dyna_cpm.envs.mdp_file import read_mdp
 from dyna_cpm.search.exact_model import ExactModel
 from dyna_cpm.search.mcts import mcts
@@ -100,11 +103,8 @@ def rates(search: Callable[[Roots], Array], roots: Roots) -> dict[str, float]:
 
 
 def main(run: Path, mdp_file: Path) -> None:
-    mdp, strategy = (
-        read_mdp(mdp_file),
-        load_agents(run / "checkpoints/latest.safetensors").select(0),
-    )
-    agent, discount = Agent(strategy.architecture, strategy.weights), mdp.discount
+    mdp, agents = read_mdp(mdp_file), load_agents(RunFolder(run).checkpoint, "intended-action")
+    agent, discount = trees.select(agents, 0).agent, mdp.discount
     index = np.resize(np.flatnonzero(mdp.mean_reward.any(1)), 256)
     s, _ = agent.unroll((), Percept(index, index >= 0, 0 * index))
     learned = s, agent.policy(s), agent.value(s)

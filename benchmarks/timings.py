@@ -16,12 +16,12 @@ import numpy as np
 from processes import timed
 
 import dyna_cpm
-from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.app.config import Request
+from dyna_cpm.app.jax_setup import prepare_jax
 from dyna_cpm.app.runs import checkpoint
+from dyna_cpm.app.runs.building import build_loop, build_source
 from dyna_cpm.app.runs.run_folder import Header, RunFolder
-from dyna_cpm.app.runs.session import build_loop
-from dyna_cpm.core.runtime import prepare_jax
+from dyna_cpm.core import trees
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.reporting.figures import learning_curves
 from dyna_cpm.reporting.report import Exhibit, publish
@@ -84,7 +84,8 @@ def compilation(options: Namespace) -> Iterator[dict]:
 def loop_for(name: str, changes: dict) -> object:
     prepare_jax()
     entry = find_env(name)
-    return build_loop(entry.build(), None, Request.read(changes).resolve(entry))
+    experiment = Request.read(changes).resolve(entry)
+    return build_loop(build_source(entry.build(), None, experiment), experiment)
 
 
 def rates(options: Namespace) -> Iterator[dict]:
@@ -102,7 +103,7 @@ def rates(options: Namespace) -> Iterator[dict]:
         flops = _matrix_flops(loop.trace().jaxpr.jaxpr)
         yield {"name": f"update on {name}", "ms": 1e3 * seconds, "share": flops / seconds / peak}
 
-    agent = Agent(loop.architecture, loop.agents(states[0]).select(0).weights)
+    agent = trees.select(loop.policy(states[0]), 0).agent
     roots, draws = jnp.ones((1024, 128)), jax.random.uniform(jax.random.key(0), (1024, 16, 2))
     key = jax.random.key(0)
     one = partial(simulate, agent, partial(agent.inner_policy, epsilon=jnp.ones(())))
@@ -112,7 +113,7 @@ def rates(options: Namespace) -> Iterator[dict]:
         "per_second": 1024 * 16 / seconds_for(partial(rewards, roots, draws)),
     }
 
-    maze, keys = find_env("t-maze").on_device(), jax.random.split(key, 256)
+    maze, keys = find_env("t-maze").build(), jax.random.split(key, 256)
     walk = partial(
         jax.jit(jax.vmap(maze.step)), jax.vmap(maze.reset)(keys)[0], jnp.arange(256) % 3, keys
     )
@@ -152,7 +153,9 @@ def saved_runs(options: Namespace) -> Iterator[dict]:
         with tempfile.TemporaryDirectory() as out:
             summary, run = dyna_cpm.train(name, steps=5000, out=out), RunFolder(Path(out))
             policy, first = dyna_cpm.load_policy(out), dyna_cpm.make_env(name).reset()
-            state = checkpoint.load(run.checkpoint, loop_for(name, {}).state_shapes())
+            state = checkpoint.load(
+                run.checkpoint, loop_for(name, {}).state_shapes()._replace(updates=None)
+            )
 
             def report(summary: object = summary, run: RunFolder = run) -> None:
                 figure = learning_curves(run.read_metrics(), [""], True)

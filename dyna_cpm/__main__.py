@@ -1,3 +1,3 @@
-from dyna_cpm.app.cli import main
+from dyna_cpm.app.cli import run
 
-raise SystemExit(main())
+run()

@@ -6,13 +6,13 @@ from dyna_cpm.app.config import Request
 from dyna_cpm.core.settings import LogExperiment
 from dyna_cpm.ope.engine import Evaluated
 from dyna_cpm.ope.estimators import value_of
-from dyna_cpm.ope.improvement import engine_for, improve_on, resolve
+from dyna_cpm.ope.improvement import engine_for, improve_on
 
 DEFAULTS = Request.read(None, LogExperiment)
 
 
 def settings_for(log, discount=1.0):
-    return resolve(DEFAULTS, log, {"env": "", "discount": discount})
+    return DEFAULTS.resolve_for(log, {"env": "", "discount": discount})
 
 
 def improved(log):

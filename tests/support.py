@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from dyna_cpm.agent.networks.popart import PopArt
-from dyna_cpm.app.runs.session import build_acting
+from dyna_cpm.app.runs.building import build_loop, build_source
 from dyna_cpm.core.presets import merge
 from dyna_cpm.core.settings import Experiment
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import Outcome
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
-from dyna_cpm.rollout.loop import Loop
 
 CASES = Path(__file__).parent / "cases"
 SMALL = {
@@ -43,13 +42,13 @@ class Cue:
         return (cue, time + 1), Outcome(jnp.array([0.0, (time + 1) / 3]), reward, time == 3)
 
 
-def online_loop(env, *changes):
+def online_loop(env, *changes, devices=None):
     experiment = Experiment.model_validate(merge({"env": "test"}, SMALL, *changes))
-    return Loop(experiment, build_acting(env, None, experiment))
+    return build_loop(build_source(env, None, experiment), experiment, devices)
 
 
 def trained(loop):
-    return loop.run(loop.init(), 0, loop.experiment.updates)[0]
+    return loop.run(loop.init(), 0, loop.updates)[0]
 
 
 def random_mdp(seed, states=4, actions=2):

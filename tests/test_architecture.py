@@ -7,33 +7,8 @@ import dyna_cpm
 
 PACKAGE = Path(dyna_cpm.__file__).parent
 # A module may import from its own part and from those listed before it.
-ORDER = [
-    *[
-        "errors",
-        "arrays",
-        "importing",
-        "spec",
-        "settings",
-        "presets",
-        "storage",
-        "interfaces",
-        "sampling",
-        "runtime",
-    ],
-    *["envs", "backdoors", "networks", "planning", "logs", "tabular", "experience", "learning"],
-    *[
-        "evaluation",
-        "training",
-        "policy",
-        "agent_policy",
-        "agent",
-        "ope",
-        "exporting",
-        "studies",
-        "commands",
-    ],
-    *["__init__", "cli", "__main__"],
-]
+ORDER = ["core", "envs", "backdoors", "search", "agent", "tabular", "rollout", "data", "reporting"]
+ORDER += ["ope", "app", "library", "__init__", "__main__"]
 
 
 def imports():
@@ -52,9 +27,14 @@ def test_imports_run_one_way():
             assert ORDER.index(module.split(".")[1]) <= ORDER.index(part), (part, module)
 
 
-def test_only_networks_import_haiku():
+def test_only_the_agent_imports_haiku():
     parts = {part for part, module in imports() if module.startswith("haiku")}
-    assert parts == {"networks", "agent"}
+    assert parts == {"agent"}
+
+
+def test_only_the_app_changes_jaxs_settings():
+    setters = [path for path in PACKAGE.rglob("*.py") if "config.update(" in path.read_text()]
+    assert setters == [PACKAGE / "app" / "jax_setup.py"]
 
 
 def test_refusals_and_analysis_do_not_wait_for_jax():

@@ -1,15 +1,17 @@
 """A search that has been checked against the model that it is to run in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dyna_cpm.agent.networks.agent import Agent, Architecture
+from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.runtime import free_memory
 from dyna_cpm.core.settings import Experiment, Planner
+from dyna_cpm.core.types import Memory, Percept, PolicyOutput
 from dyna_cpm.search.expectimax import expectimax
 from dyna_cpm.search.mcts import mcts
 
@@ -106,3 +108,19 @@ class Search:
             found = mcts(agent, s, logits, self.discount, self.steps, self.simulations, resolution)
         action = jnp.argmax(found.preference)
         return jax.nn.one_hot(action, len(logits)), found.values[action]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Searching:
+    """The policy that intends what a search in the agent's model finds."""
+
+    policy: AgentPolicy
+    search: Search = field(metadata={"static": True})
+
+    def init(self) -> Memory:
+        return self.policy.init()
+
+    def step(self, memory: Memory, percept: Percept) -> tuple[PolicyOutput, Memory]:
+        s, logits, memory = self.policy.perceive(memory, percept)
+        return PolicyOutput(*self.search.run(self.policy.agent, s, logits)), memory

@@ -1,44 +1,52 @@
-"""How an agent decides: by its policy, or by a search in its model."""
+"""The actor-critic as a policy."""
 
 from dataclasses import dataclass, field, replace
 
 import jax
-import numpy as np
 from jaxtyping import Array, Float
 
 from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
-from dyna_cpm.agent.planner import Search
-from dyna_cpm.core.types import Memory, Percept
+from dyna_cpm.core.types import Memory, Percept, PolicyOutput
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class AgentPolicy:
-    """A pytree. Its weights may lead with a seed axis, to map over or to `select` from."""
+    """pi(a|s) and V(s). The weights may lead with an axis of agents, to map over or select from."""
 
     architecture: Architecture = field(metadata={"static": True})
     weights: Weights
-    search: Search | None = field(default=None, metadata={"static": True})
-
-    def decide(
-        self, memory: Memory, percept: Percept
-    ) -> tuple[Float[Array, "A"], Float[Array, ""], Memory]:
-        """The chance of each action, the value that it expects, and the new memory."""
-        agent = Agent(self.architecture, self.weights)
-        s, memory = agent.perceive(memory, percept)
-        logits = agent.policy(s, self.architecture.spec.allowed(percept.observation))
-        if self.search is None:
-            return jax.nn.softmax(logits), agent.value(s), memory
-        return *self.search.run(agent, s, logits), memory
 
     @property
-    def seeds(self) -> int:
-        return len(self.weights.units.value_mean)
+    def agent(self) -> Agent:
+        return Agent(self.architecture, self.weights)
 
-    def select(self, seeds: int | slice) -> "AgentPolicy":
-        return replace(self, weights=jax.device_put(jax.device_get(self.weights).select(seeds)))
+    def init(self) -> Memory:
+        return self.architecture.blank_memory()
+
+    def step(self, memory: Memory, percept: Percept) -> tuple[PolicyOutput, Memory]:
+        s, logits, memory = self.perceive(memory, percept)
+        return PolicyOutput(jax.nn.softmax(logits), self.agent.value(s)), memory
+
+    def at_random(self) -> "AgentPolicy":
+        """Uniform over the allowed actions. It has the same form, and so compiles nothing new."""
+        params = jax.device_get(self.weights.params)
+        roles = {module: self.architecture.roles[module] for module in params}
+        params = jax.tree.map(lambda x, role: x * (role.purpose != "policy"), params, roles)
+        return replace(self, weights=jax.device_put(self.weights._replace(params=params)))
+
+    def perceive(
+        self, memory: Memory, percept: Percept
+    ) -> tuple[Float[Array, "S"], Float[Array, "A"], Memory]:
+        s, memory = self.agent.perceive(memory, percept)
+        return s, self.agent.policy(s, self.architecture.spec.allowed(percept.observation)), memory
 
 
-def batch_of(memory: Memory, size: int) -> Memory:
-    """Blank memories on the host."""
-    return jax.tree.map(lambda x: np.zeros((size, *x.shape), x.dtype), memory)
+def inherit(fresh: Weights, earlier: Weights) -> Weights:
+    """The earlier agent's arrays, wherever they have the same name and shape."""
+    known = dict(jax.tree.leaves_with_path(earlier))
+
+    def either(path: tuple, new: Array) -> Array:
+        return known[path] if path in known and known[path].shape == new.shape else new
+
+    return jax.tree.map_with_path(either, fresh)

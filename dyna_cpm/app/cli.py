@@ -6,6 +6,7 @@ import io
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, get_args
@@ -13,6 +14,7 @@ from typing import Any, NoReturn, get_args
 import dyna_cpm
 from dyna_cpm.app.studies import STUDIES
 from dyna_cpm.core.errors import NonFiniteError, UserError, printable, suggest
+from dyna_cpm.core.importing import make_known
 
 COMMANDS: dict[str, Callable[..., Any]] = {
     command.__name__: command
@@ -32,6 +34,17 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         dyna_cpm.study,
     )
 }
+PYTHON_ONLY = ("callback",)
+OPEN_RUNS = ("collect", "evaluate", "calibrate", "compare", "decide", "export", "rollouts")
+INTERRUPTED = 130
+
+
+def run() -> NoReturn:
+    """After Ctrl-C it does not wait, as Python would, for a study's threads to finish."""
+    status = main()
+    if status == INTERRUPTED and threading.active_count() > 1:
+        os._exit(status)
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,6 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: Sequence[str]) -> int:
     try:
         command, options = _parse(arguments)
+        if command is not dyna_cpm.train:
+            make_known(options.pop("encoder", None), "encoder")
         summary = command(*options.pop("policies", ()), **options)
     except UserError as error:
         return _fail(f"error: {error}", 2)
@@ -60,7 +75,7 @@ def _run(arguments: Sequence[str]) -> int:
     except NonFiniteError as error:
         return _fail(f"error: {error}", 1)
     except KeyboardInterrupt as interrupt:
-        return _fail(str(interrupt) or "Stopped.", 130)
+        return _fail(str(interrupt) or "Stopped.", INTERRUPTED)
     with suppress(BrokenPipeError):
         print(summary)
     return 0
@@ -79,7 +94,10 @@ def _parse(arguments: Sequence[str]) -> tuple[Callable[..., Any], dict[str, Any]
         subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         helps = dict(re.findall(r"^    (\w+): (.+)$", described, re.MULTILINE))
         for parameter in inspect.signature(command).parameters.values():
-            _add(subparser, parameter, helps.get(parameter.name))
+            if parameter.name not in PYTHON_ONLY:
+                _add(subparser, parameter, helps.get(parameter.name))
+        if name in OPEN_RUNS:
+            subparser.add_argument("--encoder", help="The run's own, named again as module:Class.")
         if name == "study":
             subparser.add_argument("--list", action=_ListStudies, nargs=0, help="Name the studies.")
 

@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from dyna_cpm.core.protocols import Environment, Policy
 from dyna_cpm.core.sampling import choose
-from dyna_cpm.core.types import Environment
 from dyna_cpm.data.env_terms import action_labels, observation_columns
 from dyna_cpm.data.table import Mask
 from dyna_cpm.envs.pools import HostEnv
-from dyna_cpm.rollout.behaviors import Behavior
-from dyna_cpm.rollout.recording import record
+from dyna_cpm.rollout.episodes import record
 
 
 def log_columns(
-    env: Environment | HostEnv, behavior: Behavior, episodes: int, seed: int
+    env: Environment | HostEnv, behavior: Policy, episodes: int, seed: int
 ) -> tuple[dict[str, np.ndarray], Mask]:
     """The columns, and which rows hold a decision and not only a cut episode's last observation."""
     episode, steps = record(env, behavior, episodes, seed)

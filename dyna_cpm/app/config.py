@@ -5,13 +5,14 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from pydantic import ValidationError
 
 from dyna_cpm.core.errors import UserError, suggest
 from dyna_cpm.core.presets import (
+    LOG,
     OVER_OPTIONS,
     PRESETS,
     WITH_BONUS,
@@ -19,10 +20,14 @@ from dyna_cpm.core.presets import (
     Changes,
     defaults_for,
     merge,
+    warm_start,
 )
-from dyna_cpm.core.settings import MAX_AGENTS, Experiment
+from dyna_cpm.core.settings import MAX_AGENTS, Experiment, LogExperiment
 from dyna_cpm.core.storage import PathLike
 from dyna_cpm.envs.entry import EnvEntry
+
+if TYPE_CHECKING:
+    from dyna_cpm.data.log import Log
 
 Config = PathLike | Changes | None
 """A TOML file, or its content as nested mappings."""
@@ -75,6 +80,8 @@ class Request:
         )
         below = env.defaults, *(changes for wanted, changes in extras if wanted), *below
         experiment = self.over(defaults, own, *below, PRESETS[asked.preset])
+        if experiment.init:
+            experiment = self.over(experiment.model_dump(), warm_start(experiment))
         if experiment.epsilon is not None and experiment.behavior is None:
             raise UserError(
                 f"{self.place('epsilon')} sets the exploration of a --behavior, and none is given. "
@@ -108,6 +115,12 @@ class Request:
             )
         return experiment.model_copy(update={"env": env.name})
 
+    def resolve_for(self, log: "Log", given: Changes) -> LogExperiment:
+        """`given` holds the log's name as `env`, and the default discount."""
+        from dyna_cpm.ope.improvement import settled
+
+        return settled(cast(LogExperiment, self.over(LOG, given)), log, self.changes.get("seeds"))
+
     def refuse(self, keys: Iterable[str], reason: str) -> None:
         """For settings that would have no effect."""
         for key in keys:
@@ -136,11 +149,6 @@ class Request:
             (key for key in known if key.rpartition(".")[2] == last), ".".join(error["loc"])
         )
         return f"{place} is not a setting. {suggest(name, [*known, *self.kind.model_fields])}"
-
-
-def backdoor_name(backdoor: str | type | None) -> str | None:
-    is_class = isinstance(backdoor, type)
-    return f"{backdoor.__module__}:{backdoor.__qualname__}" if is_class else backdoor
 
 
 def read_sweep(sweep: str | Changes | None) -> Changes | None:

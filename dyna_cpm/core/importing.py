@@ -10,9 +10,37 @@ from dyna_cpm.core.errors import UserError
 NAME_IN_MODULE = r"[\w.]+:\w+"
 
 
+_classes: dict[str, type] = {}
+"""Those that the running program has made known, by their bare names."""
+
+
+def name_of(given: str | type | None) -> str | None:
+    """A class is remembered, so that it is found again even if it cannot be imported."""
+    if not isinstance(given, type):
+        return given
+    _classes[given.__name__] = given
+    return f"{given.__module__}:{given.__name__}"
+
+
+def make_known(given: str | type | None, what: str) -> None:
+    name_of(import_named(given, what) if isinstance(given, str) else given)
+
+
+def known_class(name: str) -> type | None:
+    """Imports nothing."""
+    return _classes.get(name.partition(":")[2])
+
+
+def is_passed(name: str) -> bool:
+    """Whether this very class is known, and not only one of its name."""
+    return getattr(known_class(name), "__module__", None) == name.partition(":")[0]
+
+
 def import_named(name: str, what: str) -> Any:
     """Looks in the working directory first, which stays on the path for the module's own use."""
     module, _, attribute = name.partition(":")
+    if is_passed(name):
+        return known_class(name)
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:

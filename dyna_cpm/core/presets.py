@@ -97,6 +97,18 @@ HIDDEN_STATE: Changes = {
     "loss": {"simulated": 1.0, "entropy_end": 0.01},
 }
 
+
+# An agent that already plays well has no use for a random start.
+def warm_start(defaults: Experiment) -> Changes:
+    return {
+        "acting": {"epsilon_start": defaults.acting.epsilon_end},
+        "loss": {"entropy_start": defaults.loss.entropy_end},
+    }
+
+
+# MuZero's losses: the policy copies the behavior, and the critic and the model learn from it.
+IMITATION: Changes = {"loss": {"real": 1.0, "simulated": 0.0, "policy": 0.0, "imitation": 0.5}}
+
 LOG: Changes = {
     "network": {"width": 48, "model_width": 48},
     "optimizer": {"learning_rate": 5e-3, "weight_decay": 0.1},

@@ -1,31 +1,20 @@
-"""Sets JAX up: its cache of compiled programs, its CPU devices and its compiler."""
+"""What the machine offers: its compiler's options, its devices and their free memory."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any
 
 import jax
-import joblib
 import psutil
-from platformdirs import user_cache_path
 
-MAX_CPU_DEVICES = 64
-
-
-def prepare_jax() -> None:
-    """Changes only what the user has left unset."""
-    config: Any = jax.config
-    if config.jax_compilation_cache_dir is None:
-        config.update("jax_compilation_cache_dir", str(user_cache_path("dyna-cpm") / "jax"))
-        config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # One device's small operations keep about one core busy, so seeds get devices of their own.
-    is_set = config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
-    if not (is_set or jax.distributed.is_initialized()):
-        devices = 2 * cores if (cores := joblib.cpu_count()) > 1 else 1
-        with suppress(RuntimeError):  # JAX has started, and its devices are fixed.
-            config.update("jax_num_cpu_devices", min(devices, MAX_CPU_DEVICES))
+CGROUPS = Path("/sys/fs/cgroup")
+CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+"""For versions 2 and 1: the limit, the use, and the part of that which is a cache."""
 
 
 def quick_compiler_options() -> dict[str, Any]:
@@ -51,6 +40,20 @@ def device_name() -> str:
 
 
 def free_memory() -> float:
-    """Bytes: an accelerator's own limit, or what the host has available."""
-    statistics = jax.local_devices()[0].memory_stats()
-    return statistics["bytes_limit"] if statistics else psutil.virtual_memory().available
+    """Bytes: of an accelerator, or else of the host, within any container's or job's limit."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return statistics["bytes_limit"] - statistics["bytes_in_use"]
+    return min([psutil.virtual_memory().available, *_room_in_cgroups(Path("/proc/self/cgroup"))])
+
+
+def _room_in_cgroups(membership: Path) -> Iterator[int]:
+    """A limit may be set on the process's own group, or on any above it."""
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, path = line.split(":", 2)
+        for group in (Path(path), *Path(path).parents) if controller in CGROUP_FILES else ():
+            limit, used, cached = CGROUP_FILES[controller]
+            folder = CGROUPS / controller / group.relative_to("/")
+            with suppress(OSError, ValueError):  # It is not mounted, or its limit is "max".
+                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield room + int(counts.get(cached, 0))

@@ -180,6 +180,9 @@ class Experiment(Settings):
     epsilon: Fraction | None = None
     preset: Preset = "default"
     backdoor: BackdoorKind = "intended-action"
+    encoder: Annotated[str, Field(pattern=f"^{NAME_IN_MODULE}$")] | None = None
+    init: str | None = None
+    evaluate_every: Count | None = None
     options: bool = False
     bonus: Bonus | None = None
     planner: Planner | None = None

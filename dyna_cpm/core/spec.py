@@ -4,7 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 Shape = tuple[int, ...]
 MASK = "action_mask"
@@ -20,6 +20,8 @@ class Part:
     dtype: str
     values: tuple[tuple[int, int], ...] = ()
     """Where the entries are categories: each one's first value and number of values."""
+    encoding: Literal["words", "cells"] | None = None
+    """How the array is made from what the environment gives; see `envs.minigrid`."""
 
     @property
     def name(self) -> str:
@@ -83,10 +85,20 @@ class EnvSpec:
         mask = observation[-1][..., -self.num_actions :] > 0
         return mask | ~mask.any(-1, keepdims=True)
 
+    def fits(self, other: "EnvSpec") -> bool:
+        """Whether an agent for one can act in the other. Time limits and types may differ."""
+
+        def form(spec: EnvSpec) -> tuple:
+            parts = spec.parts or [Part((), spec.observation_shape, "")]
+            layout = [(part.path, part.shape, part.values, part.encoding) for part in parts]
+            return layout, spec.num_states, spec.masked, spec.actions
+
+        return form(self) == form(other)
+
     def describe(self) -> str:
         """The parts that an agent's networks depend on, in words."""
         actions = f"{self.num_actions} actions" + (
-            f" from {self.actions[0]}" if self.action else ""
+            f" from {self.actions[0]} to {self.actions[-1]}" if self.action else ""
         )
         if self.num_states is not None:
             return f"{self.num_states} states and {actions}"

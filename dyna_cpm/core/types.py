@@ -4,12 +4,11 @@ Shapes are for one step of one trajectory unless a field says otherwise; callers
 A: actions. Z: backdoor values. S: agent state features. H: model state features.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
-from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.arrays import namespace
 
 Observation = Any
 """An array, or a tuple of them; see `EnvSpec`."""
@@ -27,19 +26,10 @@ class Outcome(NamedTuple):
     terminated: Bool[Array, "..."]
     truncated: Bool[Array, "..."] | None = None
     """From an environment that may stop an episode which has not ended, and cannot go on."""
-
-
-class Environment(Protocol):
-    """A pure JAX environment, itself a pytree. Its caller restarts it and keeps the time."""
-
-    @property
-    def spec(self) -> EnvSpec: ...
-
-    def reset(self, key: PRNGKeyArray) -> tuple[Any, Observation]: ...
-
-    def step(
-        self, state: Any, action: Int[Array, ""], key: PRNGKeyArray
-    ) -> tuple[Any, Outcome]: ...
+    duration: Int[Array, "..."] | None = None
+    """Of an action that takes several steps. `reward` is then their discounted sum."""
+    score: Float[Array, "..."] | None = None
+    """And this is their plain sum."""
 
 
 class Percept(NamedTuple):
@@ -48,6 +38,15 @@ class Percept(NamedTuple):
     observation: Observation
     first: Bool[Array, "..."]
     previous_action: Int[Array, "..."]
+
+
+class PolicyOutput(NamedTuple):
+    intent: Float[Array, "... A"]
+    """m(z|s), the chance of intending each action."""
+    value: Float[Array, "..."] | float = 0.0
+    """The discounted return that the policy expects."""
+    epsilon: Float[Array, "..."] | float = 0.0
+    """The chance of a uniform action in place of the intended one."""
 
 
 class Decision(NamedTuple):
@@ -61,9 +60,10 @@ class Decision(NamedTuple):
     @property
     def alternatives(self) -> Float[Array, "... A"]:
         """What exploration does: it is uniform over the allowed actions."""
+        xp = namespace(self.intent)
         if self.allowed is None:
-            return jnp.full_like(self.intent, 1 / self.intent.shape[-1])
-        return self.allowed / jnp.maximum(self.allowed.sum(-1, keepdims=True), 1)
+            return xp.full_like(self.intent, 1 / self.intent.shape[-1])
+        return self.allowed / xp.maximum(self.allowed.sum(-1, keepdims=True), 1).astype("float32")
 
     @property
     def probabilities(self) -> Float[Array, "... A"]:
@@ -75,19 +75,30 @@ class Decision(NamedTuple):
 class Step(NamedTuple):
     """One row of experience.
 
-    The row after an ending starts the next episode. A cut gets a row of its own, with `acted`
-    false, which holds the last observation to bootstrap from.
+    The row after a termination starts the next episode. A truncation gets a row of its own, which
+    is not `valid` and holds the last observation to bootstrap from.
     """
 
     percept: Percept
     memory: Memory
-    """The learning agent's memory before it saw `percept`."""
+    """The policy's, before it saw `percept`."""
     decision: Decision
     reward: Float[Array, "..."]
     terminated: Bool[Array, "..."]
     valid: Bool[Array, "..."]
     duration: Int[Array, "..."] | None = None
-    """Of an option, in the environment's steps. `reward` is then their discounted sum."""
+
+
+class Trajectory(NamedTuple):
+    """Rows in order of time, and what the learner does not need of them."""
+
+    steps: Step
+    value: Float[Array, "T ..."]
+    """As the policy predicted it."""
+    last: Bool[Array, "T ..."]
+    """Whether the row is the last of its episode."""
+    score: Float[Array, "T ..."]
+    """On such a row, the episode's undiscounted return; elsewhere 0."""
 
 
 class View(NamedTuple):
@@ -117,23 +128,3 @@ class Prediction(NamedTuple):
     backdoor_logits: Float[Array, "... Z"]
     anchor: Float[Array, "... Z"]
     """The real agent's value from here, given each z."""
-
-
-class Model(Protocol):
-    """A partial model with its weights bound."""
-
-    def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]: ...
-
-    def step(self, h: Float[Array, "H"], z: View, action: Int[Array, ""]) -> Float[Array, "H"]: ...
-
-    def predict(self, h: Float[Array, "H"]) -> Prediction: ...
-
-    def imagine(self, h: Float[Array, "H"], index: Int[Array, ""], key: PRNGKeyArray) -> View:
-        """Draws the rest of z, given its index."""
-        ...
-
-    def inner_policy(
-        self, h: Float[Array, "H"], z: View, epsilon: Float[Array, ""]
-    ) -> Float[Array, "A"]:
-        """Logits on (h, z). `NEVER_LOGIT` where exploring by `epsilon` could not have led."""
-        ...

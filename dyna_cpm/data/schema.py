@@ -27,10 +27,6 @@ PROPOSAL = "intended_action"
 """The observation in which an assisting policy is shown what the incumbent proposes."""
 
 
-class UnknownCategoryError(UserError):
-    """An observation holds a category that the log never showed."""
-
-
 class Feature(BaseModel):
     """One observation column: a category, or numbers of any shape."""
 
@@ -102,14 +98,14 @@ class Feature(BaseModel):
         numbers = xp.where(gaps, 0.0, self.scaled(values))
         return xp.column_stack([numbers, gaps.mean(1)]) if self.has_gaps else numbers
 
-    def parse(self, value: Any) -> np.ndarray:
+    def parse(self, value: Any, takes_unknown: bool = False) -> np.ndarray:
         """One value as a user would pass it."""
         is_missing = _is_missing(value)
         if self.categories is not None:
             text = unicodedata.normalize("NFC", re.sub("[\u00a0\u202f]", " ", str(value))).strip()
             code = self.code_of(BLANK if is_missing else text)
-            if code < 0 and not is_missing:
-                raise UnknownCategoryError(
+            if code < 0 and not (is_missing or takes_unknown):
+                raise UserError(
                     f"The log never showed the category '{text}' in {self.name}. "
                     "Pass fallback=ACTION to load_policy to act in such cases."
                 )
@@ -179,7 +175,7 @@ class Schema(BaseModel):
             seen[feature.name] = plain if words is None else words[value] or None
         return seen
 
-    def parse(self, observation: Any) -> Observations:
+    def parse(self, observation: Any, takes_unknown: bool = False) -> Observations:
         """One observation: a mapping by column name, or the bare value of the only column."""
         given = _by_name(observation)
         parsed = {}
@@ -194,7 +190,7 @@ class Schema(BaseModel):
                 raise UserError(
                     f"The observation lacks '{feature.name}'. Pass a mapping with {needed}."
                 )
-            parsed[feature.name] = feature.parse(given[name])[None]
+            parsed[feature.name] = feature.parse(given[name], takes_unknown)[None]
         return parsed
 
     def allowed(self, observation: Any) -> np.ndarray:

@@ -9,7 +9,14 @@ from dyna_cpm.core.errors import UserError, require, suggest
 from dyna_cpm.core.importing import NAME_IN_MODULE, import_named
 from dyna_cpm.core.presets import HIDDEN_STATE, MAZE
 from dyna_cpm.core.spec import EnvSpec
-from dyna_cpm.envs.adapters.registries import bsuite_env, gymnasium_env, gymnax_env
+from dyna_cpm.envs.adapters.registries import (
+    bsuite_env,
+    craftax_env,
+    gymnasium_env,
+    gymnax_env,
+    jumanji_env,
+    pgx_env,
+)
 from dyna_cpm.envs.adapters.users import users_env
 from dyna_cpm.envs.builtin.bears import BearOptions, bear_mdp
 from dyna_cpm.envs.builtin.deep_sea import SeaOptions, deep_sea
@@ -22,7 +29,7 @@ from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.mdp_file import read_mdp
 
 if TYPE_CHECKING:
-    from dyna_cpm.core.types import Environment
+    from dyna_cpm.core.protocols import Environment
 
 MINATAR = {
     game: EnvSpec(actions, time_limit=2500, observation_shape=(10, 10, channels))
@@ -117,11 +124,16 @@ FAMILIES = {
     "gymnasium": gymnasium_env,
     "bsuite": bsuite_env,
     "gymnax": gymnax_env,
+    "pgx": pgx_env,
+    "craftax": craftax_env,
+    "jumanji": jumanji_env,
 }
 
 
 def find_env(env: Any) -> EnvEntry:
     """`env` is a name, a path, an environment or a function that makes one."""
+    if isinstance(env, EnvEntry):
+        return env
     if not isinstance(env, str | os.PathLike):
         named = getattr(env, "func", env)
         label = getattr(named, "__name__", type(getattr(env, "unwrapped", env)).__name__)
@@ -148,3 +160,9 @@ def names_code(name: str) -> bool:
     if family in FAMILIES:
         return ":" in member
     return name.startswith(FROM_PYTHON) or bool(re.fullmatch(NAME_IN_MODULE, name))
+
+
+def may_start_jax(env: Any) -> bool:
+    if not isinstance(env, str):
+        return not isinstance(env, os.PathLike | EnvEntry)
+    return names_code(env) or env.partition(":")[0] in ("gymnax", "pgx", "craftax", "jumanji")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.presets import Changes
@@ -11,7 +11,7 @@ from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.envs.mdp import Mdp
 
 if TYPE_CHECKING:
-    from dyna_cpm.core.types import Environment
+    from dyna_cpm.core.protocols import Environment
     from dyna_cpm.envs.pools import HostEnv
 
 DEFAULT_DISCOUNT = 0.99
@@ -39,10 +39,6 @@ class EnvEntry:
             return TabularEnv.from_mdp(mdp)
 
         return cls(name, mdp.spec, build, mdp, file)
-
-    def on_device(self) -> "Environment":
-        """For a built-in that is known to be compiled."""
-        return cast("Environment", self.build())
 
     def table(self, command: str) -> Mdp:
         if self.mdp is None:

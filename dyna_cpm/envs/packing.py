@@ -4,12 +4,13 @@ Functions take NumPy or JAX arrays, one for each part, with any leading axes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dyna_cpm.core.spec import EnvSpec, Part, Shape
+from dyna_cpm.envs import minigrid
 
 SMALLEST_PICTURE = 12
 """A two-dimensional array with a shorter side is read as a vector."""
@@ -32,11 +33,21 @@ def take_apart(spec: EnvSpec, observation: Any, mask: Any = None) -> list[Any]:
         value = observation
         try:
             for key in part.path:
-                value = value[key]
+                is_field = not isinstance(value, Mapping | np.ndarray) and hasattr(value, str(key))
+                value = getattr(value, str(key)) if is_field else value[key]
+            values.append(minigrid.encode(part, value) if part.encoding else value)
         except (LookupError, TypeError, ValueError):
             raise SpecError(f"no {_label(part)}") from None
-        values.append(value)
-    return values if len(values) == len(spec.parts) else [*values, mask]
+    values = values if len(values) == len(spec.parts) else [*values, mask]
+    return [*values[:-1], _flat_mask(spec, values[-1])] if spec.masked else values
+
+
+def _flat_mask(spec: EnvSpec, mask: Any) -> Any:
+    """Where an action has several entries, its mask may have an axis for each."""
+    counts = tuple(count for _, count in spec.action.values) if spec.action else ()
+    if len(counts) < 2 or getattr(mask, "shape", ())[-len(counts) :] != counts:
+        return mask
+    return mask.reshape(*mask.shape[: -len(counts)], spec.num_actions)
 
 
 def as_array(part: Part, value: Any, leading: Shape = ()) -> np.ndarray:

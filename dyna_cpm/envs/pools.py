@@ -1,7 +1,7 @@
 """Pools: environments that a Python loop steps together, whatever runs them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from dyna_cpm.core.errors import EnvError, NonFiniteError, origin
 from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.envs.normalizers import Moments, Normalizers
 from dyna_cpm.envs.packing import SpecError, faults, pack
 
 
@@ -50,7 +51,7 @@ class Pool(ABC):
         self.name, self.spec, self.settings = name, spec, settings
         self.lengths = np.zeros(settings.size, int)
         """Steps into each episode."""
-        self._steps = settings.steps_before
+        self.normalizers, self._steps = Normalizers([]), settings.steps_before
 
     @abstractmethod
     def reset(self) -> Any:
@@ -108,11 +109,47 @@ class Pool(ABC):
         return f"at step {self._steps + index + 1:,}{phase} ({within})"
 
 
+class RestartedPool(Pool):
+    """Of environments that do not restart by themselves."""
+
+    def reset(self) -> Any:
+        self._waiting, self.lengths[:] = np.zeros(self.settings.size, bool), 0
+        return self._restart(~self._waiting)
+
+    def step(self, actions: Int[np.ndarray, "N"]) -> Moves:
+        moves = self._advance(actions, ~self._waiting)
+        if self.settings.restarts:
+            is_late = ~moves.terminated & (self.lengths + 1 >= self.spec.time_limit)
+            moves = moves._replace(truncated=moves.truncated | is_late)
+        over = self._count(moves).terminated | moves.truncated
+        if self.settings.restarts and over.any():
+            return moves._replace(observation=self._restart(over))
+        self._waiting |= over
+        return moves
+
+    @abstractmethod
+    def _advance(self, actions: Int[np.ndarray, "N"], which: Bool[np.ndarray, "N"]) -> Moves: ...
+
+    @abstractmethod
+    def _restart(self, which: Bool[np.ndarray, "N"]) -> Any:
+        """Everyone's observation."""
+
+
 @dataclass(frozen=True)
 class HostEnv:
-    """An environment that runs in Python, outside the compiled loop."""
+    """An environment that a Python loop steps."""
 
     spec: EnvSpec
-    open: Callable[[PoolSettings], Pool]
+    make_pool: Callable[[PoolSettings], Pool]
     size: int | None
     """How many copies a pool has, where that cannot be chosen."""
+    example: Any
+    """An observation."""
+    moments: Sequence[Moments] = ()
+    """For each agent, what the normalising wrappers learned in its training."""
+
+    def open(self, settings: PoolSettings, agent: int = 0) -> Pool:
+        pool = self.make_pool(settings)
+        if self.moments:
+            pool.normalizers.restore(self.moments[agent], frozen=not settings.restarts)
+        return pool

@@ -39,7 +39,7 @@ class Comparison(Summary):
         _, engine, _, behavior = next(iter(assessed.values()))
         is_checkable, differences = engine.logger.backdoor != "fitted-behavior", []
         for first, second in combinations(assessed, 2):
-            gap = assessed[first].valuation.lead_over(assessed[second].valuation).estimate
+            gap = assessed[first].valuation.gain_over(assessed[second].valuation).estimate
             verdict = conclude(values[first], values[second], gap, is_checkable)
             differences.append(Difference(first, second, gap, verdict))
 

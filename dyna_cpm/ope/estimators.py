@@ -1,7 +1,7 @@
 """The value of a policy from a log. Each estimator turns nuisances into one score an episode."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -25,6 +25,12 @@ Shares = Float[np.ndarray, "K E"]
 """How much each episode counts in the value of each of K policies: 0 if it was fitted to it."""
 
 
+class Estimator(Protocol):
+    def __call__(self, log: Log, nuisances: Nuisances, discount: float) -> PerEpisode:
+        """A score for each episode, whose mean is the estimate. The policy saw none of them."""
+        ...
+
+
 class Assessment(NamedTuple):
     """One policy on the episodes that count for it."""
 
@@ -43,19 +49,29 @@ class Valuation:
     unsupported: float
     """Discounted steps in an episode on which the log has no evidence."""
     is_contradicted: bool
-    counted: Bool[np.ndarray, "K E"]
+    shares: Shares
     assessments: list[Assessment]
 
-    def gain_over(self, behavior: Scores) -> Scores:
-        gain = self.headline - behavior
-        is_cross_fitted = not self.counted.all()
-        return gain.widened(is_cross_fitted * SHARED_LUCK * gain.standard_error**2)
+    @property
+    def counted(self) -> Bool[np.ndarray, "K E"]:
+        return self.shares > 0
 
-    def lead_over(self, other: "Valuation") -> Scores:
-        """Whichever of the two was fitted to this log."""
-        lead = self.headline - other.headline
-        is_cross_fitted = not (self.counted.all() and other.counted.all())
-        return lead.widened(is_cross_fitted * SHARED_LUCK * lead.standard_error**2)
+    def by(self, estimator: Estimator, discount: float) -> Scores:
+        """With the interval of the scores' own spread, and no allowance for a model's error."""
+        log, parts = self.headline.log, []
+        for own, nuisances in self.assessments:
+            parts.append(scores := np.asarray(estimator(own, nuisances, discount), float))
+            if scores.shape != own.starts.shape or not np.isfinite(scores).all():
+                raise ValueError(
+                    f"it must return {len(own.starts):,} finite scores, one an episode"
+                )
+        return Scores(log, _pooled(parts, self.shares, log))
+
+    def gain_over(self, other: "Scores | Valuation") -> Scores:
+        valuations = [x for x in (self, other) if isinstance(x, Valuation)]
+        gain = self.headline - (other.headline if isinstance(other, Valuation) else other)
+        is_cross_fitted = not all(x.counted.all() for x in valuations)
+        return gain.widened(is_cross_fitted * SHARED_LUCK * gain.standard_error**2)
 
 
 def corrected_scores(log: Log, nuisances: Nuisances, return_variance: float) -> Scores:
@@ -131,7 +147,7 @@ def value_of(
     elif is_contradicted:
         headline = scores[chosen] = headline.widened((checks[0].mean - headline.mean) ** 2 / 2)
     return Valuation(
-        scores, chosen, headline, float(unsupported.sum()), is_contradicted, counted, found
+        scores, chosen, headline, float(unsupported.sum()), is_contradicted, shares, found
     )
 
 

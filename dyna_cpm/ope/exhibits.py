@@ -21,6 +21,7 @@ NAMES = {
     "model": "The model's own claim",
     "one_step_model": "A one-step model's claim",
     "non_causal_model": "A non-causal model's claim",
+    "own": "Your own estimator",
 }
 VERDICTS = {
     "improved": "Improved: the policy beats what is done now",

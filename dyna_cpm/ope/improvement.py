@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from dyna_cpm.app.config import Request
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.core.presets import LOG, Changes
-from dyna_cpm.core.runtime import prepare_jax
 from dyna_cpm.core.settings import LogExperiment
 from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import distinct_rows, group_means
@@ -61,19 +58,18 @@ class Improved:
         return policies, value_of(self.engine, policies, 1.0 * self.valuation.counted, discount)
 
 
-def resolve(request: Request, log: Log, given: Changes) -> LogExperiment:
-    """`given` holds the log's name as `env`, and the default discount."""
-    has_features = log.is_one_step or not Counts.of(Logger(log)).recur
-    defaults = {"seeds": FEATURE_FOLDS if has_features else FOLDS}
-    experiment = request.over(LOG, defaults, given)
-    folds = min(max(experiment.seeds, MIN_FOLDS), int(log.groups.max()) + 1)
-    if (settings := cast(LogExperiment, experiment).log).rules:
+def settled(experiment: LogExperiment, log: Log, folds: int | None = None) -> LogExperiment:
+    """With the number of folds that the log allows, in `seeds`."""
+    if folds is None:
+        folds = FEATURE_FOLDS if log.is_one_step or not Counts.of(Logger(log)).recur else FOLDS
+    folds = min(max(folds, MIN_FOLDS), int(log.groups.max()) + 1)
+    if (settings := experiment.log).rules:
         # One list of rules is saved. It is learned on one half and valued on the other.
         folds = MIN_FOLDS
         if settings.budget and not log.is_one_step:
             raise UserError("--rules and --budget go together only for episodes of one step.")
     limits_of(settings.budget, log)
-    return cast(LogExperiment, experiment.model_copy(update={"seeds": folds}))
+    return experiment.model_copy(update={"seeds": folds})
 
 
 def engine_for(
@@ -93,7 +89,6 @@ def engine_for(
         and (log.is_one_step or _needs_no_memory(counted, experiment, policies))
     ):
         return CountingEngine(counted, folds, experiment)
-    prepare_jax()
     if log.is_one_step:
         from dyna_cpm.ope.row_engine import RowEngine
 

@@ -29,6 +29,7 @@ class Estimates:
     model: Estimate | None = None
     one_step_model: Estimate | None = None
     non_causal_model: Estimate | None = None
+    own: Estimate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

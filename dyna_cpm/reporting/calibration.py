@@ -33,14 +33,13 @@ def judge(error: Estimate, returns: Float[np.ndarray, "..."]) -> tuple[Verdict, 
     tolerance = tolerance_for(returns)
     interval = f"95% interval {error.low:.3g} to {error.high:.3g}, tolerance {tolerance:.3g}"
     if -tolerance <= error.low and error.high <= tolerance:
-        return (
-            "calibrated",
-            f"The predicted value is true: its error is {error.mean:.3g} ({interval}).",
-        )
+        within = f"The predicted value is within {TOLERANCE:.0%}"
+        return "calibrated", f"{within}: its error is {error.mean:.3g} ({interval})."
     if abs(error.mean) > tolerance and not error.low <= 0 <= error.high:
         verdict = "too high" if error.mean > 0 else "too low"
         return verdict, f"The predicted value is {verdict}, by {abs(error.mean):.3g} ({interval})."
-    return "undecided", f"These episodes cannot tell whether the prediction is true ({interval})."
+    doubt = f"These episodes cannot tell whether the prediction is within {TOLERANCE:.0%}"
+    return "undecided", f"{doubt} ({interval})."
 
 
 def by_decile(

@@ -2,7 +2,6 @@
 
 import io
 import math
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,11 @@ from jaxtyping import Float, UInt8
 from matplotlib import colormaps
 from PIL import Image
 
+from dyna_cpm.core.protocols import Environment, Policy
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.storage import write_atomically
-from dyna_cpm.core.types import Environment
-from dyna_cpm.envs.adapters.jax_pool import open_pool
-from dyna_cpm.envs.pools import HostEnv, PoolSettings
-from dyna_cpm.rollout.teams import EVALUATION_STREAM, RUNNING, Decider, Player
+from dyna_cpm.envs.pools import HostEnv
+from dyna_cpm.rollout.episodes import host_rollout
 
 MAX_FRAMES = 1000
 SIDE = 320
@@ -25,22 +23,17 @@ SIDE = 320
 FRAME_MILLISECONDS = 80
 
 
-def save_episode(path: Path, env: Environment | HostEnv, decider: Decider, seed: int) -> None:
-    size = (env.size if isinstance(env, HostEnv) else None) or 1
-    settings = PoolSettings(
-        size, (seed, EVALUATION_STREAM), restarts=False, threads=False, render=True
-    )
-    drawn, seen = [], []
-    with closing(open_pool(env, settings)) as pool:
-        player = Player(pool, decider)
-        player.begin(0)
-        while len(seen) <= min(env.spec.time_limit, MAX_FRAMES - 1):
-            seen.append(jax.tree.leaves(player.percept.observation)[0][0])
-            if (picture := pool.render()) is not None:
+def save_episode(path: Path, env: Environment | HostEnv, policy: Policy, seed: int) -> None:
+    drawn, seen, most = [], [], min(env.spec.time_limit + 1, MAX_FRAMES)
+    with host_rollout(env, 1, seed, threads=False, render=True) as actors:
+        actors.begin(policy)
+        while True:
+            seen.append(jax.tree.leaves(actors.percept.observation)[0][0])
+            if (picture := actors.pool.render()) is not None:
                 drawn.append(_fitted(picture))
-            if player.status[0] != RUNNING:
+            if len(seen) == most or (len(seen) > 1 and actors.percept.first[0]):
                 break
-            player.step()
+            actors.take(policy, 1)
     frames = drawn or [*map(_fitted, _pictures(env.spec, np.array(seen, float)))]
     save_gif(path, frames, FRAME_MILLISECONDS)
 

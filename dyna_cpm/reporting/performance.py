@@ -1,8 +1,7 @@
 """The summary of how a trained agent does, which train, evaluate and calibrate share."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from dyna_cpm.reporting.estimates import Estimate
 from dyna_cpm.reporting.summary import DETAIL, Summary
 
 if TYPE_CHECKING:
-    from dyna_cpm.rollout.evaluation import Episodes
+    from dyna_cpm.rollout.evaluation import Played
 
 UNSEEN = "The prediction agrees with the rewards seen, but episodes are cut too soon to confirm it."
 
@@ -21,6 +20,8 @@ class Performance(Summary):
     env: str
     discount: float
     score: Estimate
+    random_score: Estimate | None = None
+    """From `train`: of uniform play."""
     real_value: Estimate
     predicted_value: Estimate | None
     """None at another discount than the agent's own."""
@@ -38,15 +39,13 @@ class Performance(Summary):
     @classmethod
     def of(
         cls,
-        played: "Episodes",
-        folder: Path,
-        env: str,
+        played: "Played",
         discount: float,
-        env_steps: int,
-        device: str,
         own_discount: float,
         promise: Estimate | None,
+        random_scores: np.ndarray | None,
         notes: list[str],
+        **facts: Any,
     ) -> "Performance":
         """`promise` is the value that the run reports, where that is not the agent's prediction."""
         real, beyond = played.returns[..., 0], played.beyond[..., 0]
@@ -58,33 +57,45 @@ class Performance(Summary):
             samples |= {"predicted_value": predicted, "error": predicted - real - beyond}
         estimates = {name: Estimate.over_runs(values) for name, values in samples.items()}
         if "error" in estimates:
-            estimates["predicted_value"] = promise or estimates["predicted_value"]
+            if promise or len(real) == 1:
+                estimates["predicted_value"] = promise or _reaching(
+                    estimates["predicted_value"], estimates["error"]
+                )
             verdict, sentence = judge(estimates["error"], real + beyond)
             if verdict == "calibrated" and np.abs(beyond).mean() > tolerance_for(real + beyond):
                 verdict, sentence = "undecided", UNSEEN
         else:
             verdict, sentence = None, f"The agent predicts values at discount {own_discount} only."
-        notes = [*notes, sentence]
+        notes, score = [*notes, sentence], estimates["score"]
+        random = None if random_scores is None else Estimate.of(random_scores.ravel())
+        if random and score.mean - random.mean <= np.hypot(
+            score.mean - score.low, random.high - random.mean
+        ):
+            notes.insert(0, f"It is not shown to beat random play, which scores {random.mean:.4g}.")
         if cut_share := float(played.truncated.mean()):
             notes.append(
                 f"{cut_share:.1%} of episodes were cut; real_value counts only what came before."
             )
         return cls(
-            folder=folder,
+            **facts,
             notes=notes,
-            env=env,
             discount=discount,
-            score=estimates["score"],
+            score=score,
+            random_score=random,
             real_value=estimates["real_value"],
             predicted_value=estimates.get("predicted_value"),
             error=estimates.get("error"),
             verdict=verdict,
             cut_share=cut_share,
             episodes=real.shape[1],
-            env_steps=env_steps,
             seeds=len(real),
-            device=device,
             per_seed={
                 name: np.mean(x, axis=1, dtype=float).tolist() for name, x in samples.items()
             },
         )
+
+
+def _reaching(predicted: Estimate, error: Estimate) -> Estimate:
+    """One critic gives one number. Its interval reaches as far as the truth may lie from that."""
+    low, high = predicted.mean - error.high, predicted.mean - error.low
+    return Estimate(predicted.mean, min(low, predicted.low), max(high, predicted.high))

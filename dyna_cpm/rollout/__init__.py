@@ -1,1 +1,1 @@
-"""Where experience comes from, and how it is stored."""
+"""Playing a policy on the device or the host, storing its experience, and fitting to it."""

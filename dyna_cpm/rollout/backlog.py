@@ -1,7 +1,7 @@
 """Rows that wait to be learned from, in a queue for each actor.
 
-Actors on the host do not yield rows at one rate: a cut adds a row, and a step on which a vector
-environment restarts yields none. The learner takes the same number from each.
+Actors on the host do not yield rows at one rate: a truncation adds a row, and a step on which a
+vector environment restarts yields none. The learner takes the same number from each.
 """
 
 from typing import Any

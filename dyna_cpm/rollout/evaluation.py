@@ -1,25 +1,29 @@
 """Plays trained agents, without exploration, and records what they predicted and what they got."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from dyna_cpm.agent.policy import AgentPolicy
+from dyna_cpm.agent.planner import Searching
+from dyna_cpm.core import trees
 from dyna_cpm.core.errors import NonFiniteError
+from dyna_cpm.core.protocols import Environment, Policy
 from dyna_cpm.core.runtime import free_memory
-from dyna_cpm.core.types import Environment
-from dyna_cpm.envs.pools import HostEnv, PoolSettings
-from dyna_cpm.rollout.teams import (
-    JUST_CUT,
-    RUNNING,
-    SEGMENT,
-    Decider,
-    Segment,
-    line_up,
+from dyna_cpm.core.types import Trajectory
+from dyna_cpm.envs.pools import HostEnv
+from dyna_cpm.rollout.episodes import (
+    EVALUATION_STREAM,
+    device_segments,
+    first_episodes,
+    host_rollout,
+    host_segments,
 )
+from dyna_cpm.rollout.policies import is_for_host
 
 NEGLIGIBLE_WEIGHT = 1e-5
 MAX_TAIL = 20_000
@@ -30,14 +34,13 @@ SEARCH_NODES = 50_000
 """The searches of one step make about this many evaluations at most."""
 
 
-class Episodes(NamedTuple):
+class Played(NamedTuple):
     """N episodes of each agent, of which the first K steps are recorded."""
 
     score: Float[np.ndarray, "seeds N"]
     truncated: Bool[np.ndarray, "seeds N"]
     """Stopped without an ending, while its rewards still mattered."""
-    overtime: Bool[np.ndarray, "seeds N"]
-    """Still running at the time limit."""
+    length: Float[np.ndarray, "seeds N"]
     predicted: Float[np.ndarray, "seeds N K"]
     returns: Float[np.ndarray, "seeds N K"]
     beyond: Float[np.ndarray, "seeds N K"]
@@ -47,78 +50,101 @@ class Episodes(NamedTuple):
 
 def play(
     env: Environment | HostEnv,
-    players: AgentPolicy | Sequence[Decider],
+    policies: Policy,
     discount: float,
     seed: int,
     episodes: int | None = None,
     recorded: int = 1,
-    host_steps: int = 0,
+    steps: int | None = None,
     threads: bool = True,
-) -> Episodes:
-    """Plays `episodes`, or as many as fit a budget: `host_steps` for an environment on the host.
+) -> Played:
+    """Plays `episodes`, or as many as fit a budget of `steps` for each agent.
 
-    Every episode begun is finished. The score stops at the time limit. Returns go on past it,
-    until the discount ends them or the environment does.
+    `policies` leads with an axis of agents, or is one policy for the host. Every episode begun is
+    finished. The score stops at the time limit. Returns go on past it, until the discount ends
+    them or the environment does.
     """
-    if isinstance(env, HostEnv):
-        width, budget = env.size or min(episodes or MIN_EPISODES, MIN_EPISODES), host_steps
-    else:
-        width = min(episodes or MAX_EPISODES, 256 if env.spec.is_grid else 1024)
-        budget = STEP_BUDGET // (10 if env.spec.is_grid else 1)
-    if isinstance(players, AgentPolicy) and (search := players.search):
-        nodes, memory = search.nodes(players.architecture), search.memory(players.architecture)
-        budget = int(budget // (4 * nodes))
-        if not (isinstance(env, HostEnv) and env.size):
-            fitting = min(SEARCH_NODES / nodes, free_memory() / 2 / memory / players.seeds)
-            width = max(1, min(width, int(fitting)))
+    if isinstance(env, HostEnv) and steps is None:
+        steps = 0
+    width, budget = _width_and_budget(env, policies, episodes, steps)
+    tally = partial(_tally, env.spec.time_limit, discount, recorded)
+    with ExitStack() as stack:
+        if isinstance(env, HostEnv) or is_for_host(policies):
+            agents = [policies] if is_for_host(policies) else trees.unstack(policies)
+            opened = partial(host_rollout, env, width, seed, threads=threads)
+            pools = [stack.enter_context(opened(agent)) for agent in range(len(agents))]
 
-    with line_up(env, players, PoolSettings(width, (seed,), False, threads)) as team:
-        first, steps = _wave(team.wave(0), env.spec.time_limit, discount, recorded)
+            def wave(number: int) -> Played:
+                return _join([tally(host_segments(*x)) for x in zip(pools, agents, strict=True)], 0)
+        else:
+
+            def wave(number: int) -> Played:
+                seeds = seed + np.arange(trees.count(policies), dtype=np.int32)
+                numbers = EVALUATION_STREAM + number * width + np.arange(width)
+                return tally(device_segments(env, policies, seeds, numbers, evaluates=True))
+
+        waves = [wave(0)]
         if episodes is None:
-            fitting = min(budget // steps, MAX_EPISODES)
+            fitting = min(budget // int(waves[0].length.max()), MAX_EPISODES)
             episodes = width * max(fitting // width, math.ceil(MIN_EPISODES / width))
-        waves = [first]
-        while len(waves) * width < episodes:
-            waves.append(_wave(team.wave(len(waves)), env.spec.time_limit, discount, recorded)[0])
-    longest = max(wave.alive.shape[-1] for wave in waves)
-
-    def join(*parts: np.ndarray) -> np.ndarray:
-        if parts[0].ndim == 3:
-            parts = tuple(np.pad(p, [(0, 0), (0, 0), (0, longest - p.shape[-1])]) for p in parts)
-        return np.concatenate(parts, axis=1)[:, :episodes]
-
-    played = Episodes(*map(join, *waves))
+        waves += map(wave, range(1, math.ceil(episodes / width)))
+    played = Played(*(x[:, :episodes] for x in _join(waves, 1)))
     if not all(np.isfinite(x).all() for x in (played.returns, played.predicted, played.beyond)):
         raise NonFiniteError("A reward or a predicted value was not finite during evaluation.")
     return played
 
 
-def _wave(
-    segments: Iterable[Segment], time_limit: int, discount: float, recorded: int
-) -> tuple[Episodes, int]:
-    """The episodes, and how many steps the longest took."""
+def _width_and_budget(
+    env: Environment | HostEnv, policies: Policy, episodes: int | None, steps: int | None
+) -> tuple[int, int]:
+    """Episodes side by side, and steps for each agent."""
+    width = MIN_EPISODES if isinstance(env, HostEnv) else 256 if env.spec.is_grid else 1024
+    width = min(width, episodes or width)
+    budget = STEP_BUDGET // (10 if env.spec.is_grid else 1) if steps is None else steps
+    if isinstance(policies, Searching):
+        search, architecture = policies.search, policies.policy.architecture
+        nodes, memory = search.nodes(architecture), search.memory(architecture)
+        fitting = min(SEARCH_NODES / nodes, free_memory() / 2 / memory / trees.count(policies))
+        width, budget = max(1, min(width, int(fitting))), int(budget // (4 * nodes))
+    return getattr(env, "size", None) or width, budget
+
+
+def _tally(
+    time_limit: int, discount: float, recorded: int, segments: Iterator[Trajectory]
+) -> Played:
+    """One episode of each actor."""
     fades = (
         math.log(NEGLIGIBLE_WEIGHT) / math.log(max(discount, 1e-9)) if discount < 1 else math.inf
     )
     horizon = max(time_limit + 1, recorded + min(fades, MAX_TAIL))
     score = tail = length = stopped = np.zeros(())
     kept, steps = [], 0
-    for value, reward, status in segments:
-        t, alive, at_cut = steps + np.arange(SEGMENT), status == RUNNING, status == JUST_CUT
-        # Rewards, and below them the values at cuts, which are discounted in the same way.
+    for running, segment in first_episodes(segments):
+        valid = segment.steps.valid
+        rows: Any = running & valid, running & ~valid, segment.steps.reward, segment.value
+        shape = -1, running.shape[-1], len(running)
+        alive, at_cut, reward, value = (np.moveaxis(x, 0, -1).reshape(shape) for x in rows)
+        t, steps = steps + np.arange(len(running)), steps + len(running)
+        # Rewards, and below them the values at truncations, which are discounted in the same way.
         gains = np.where([alive, at_cut], [reward, value], 0.0).astype(float)
         score = score + gains[0] @ (t < time_limit)
         tail = tail + gains @ np.where(t < recorded, 0.0, discount ** np.maximum(t - recorded, 0))
         length, stopped = length + alive.sum(-1), stopped + at_cut.any(-1)
-        if steps < recorded:
+        if t[0] < recorded:
             kept.append([x[..., t < recorded] for x in (np.where(alive, value, 0.0), gains, alive)])
-        steps += SEGMENT
         if steps >= horizon:
             break
     value, returns, alive = (np.concatenate(x, axis=-1) for x in zip(*kept, strict=True))
     for t in reversed(range(returns.shape[-1])):
         returns[..., t] = tail = returns[..., t] + discount * tail
     truncated = ((stopped > 0) | (length >= horizon)) & (length < fades)
-    return Episodes(
-        score, truncated, length > time_limit, value, returns[0], returns[1], alive
-    ), int(length.max())
+    return Played(score, truncated, length, value, returns[0], returns[1], alive)
+
+
+def _join(parts: Sequence[Played], axis: int) -> Played:
+    longest = max(part.alive.shape[-1] for part in parts)
+
+    def padded(x: np.ndarray) -> np.ndarray:
+        return x if x.ndim == 2 else np.pad(x, [(0, 0), (0, 0), (0, longest - x.shape[-1])])
+
+    return Played(*(np.concatenate([*map(padded, x)], axis) for x in zip(*parts, strict=True)))

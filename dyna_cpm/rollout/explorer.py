@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from dyna_cpm.core.types import Memory, Percept, Step
-from dyna_cpm.rollout.behaviors import Own
+from dyna_cpm.core.types import Memory, Percept, PolicyOutput, Step
 from dyna_cpm.tabular.counts import Counts
 from dyna_cpm.tabular.lifetime import Transition, greedy
 from dyna_cpm.tabular.optimism import Planning
@@ -23,18 +22,12 @@ class Explorer:
     """All the actors share one counted model, and intend what is best in it."""
 
     planning: Planning
-    epsilon: Float[Array, ""] | float
 
-    def blank_memory(self) -> Memory:
+    def init(self) -> Memory:
         return ()
 
-    def intend(
-        self, memory: Memory, percept: Percept, own: Own | None
-    ) -> tuple[Float[Array, "A"], Memory]:
-        return greedy(self.planning.values[percept.observation]), memory
-
-    def exploration(self, progress: Float[Array, ""]) -> Float[Array, ""]:
-        return jnp.asarray(self.epsilon)
+    def step(self, memory: Memory, percept: Percept) -> tuple[PolicyOutput, Memory]:
+        return PolicyOutput(greedy(self.planning.values[percept.observation])), memory
 
     def after(self, steps: Step, last_states: Int[Array, "actors"]) -> "Explorer":
         """Counts a round of steps, [T, actors], and plans again."""

@@ -1,6 +1,5 @@
 """The paper's table 6: the frames that a model imagines, after seeing the start of an episode."""
 
-from contextlib import closing
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -13,11 +12,11 @@ from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.agent.networks.inputs import unit_grids
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.backdoors.inference import action_chances
+from dyna_cpm.core.protocols import Environment
 from dyna_cpm.core.sampling import choose
-from dyna_cpm.core.types import Decision, Environment, Percept
-from dyna_cpm.envs.adapters.jax_pool import open_pool
-from dyna_cpm.envs.pools import HostEnv, PoolSettings
-from dyna_cpm.rollout.teams import EVALUATION_STREAM, RUNNING, Player, deciders
+from dyna_cpm.core.types import Decision, Percept
+from dyna_cpm.envs.pools import HostEnv
+from dyna_cpm.rollout.episodes import first_episodes, host_rollout
 
 Kind = Literal["free", "forced-actions", "forced-actions-and-z"]
 KINDS: dict[Kind, str] = {
@@ -39,21 +38,12 @@ class Footage(NamedTuple):
 
 
 def watch(
-    env: Environment | HostEnv, agents: AgentPolicy, episodes: int, steps: int, seed: int
+    env: Environment | HostEnv, agent: AgentPolicy, episodes: int, steps: int, seed: int
 ) -> Footage:
-    """Of the first agent, without exploration."""
-    size = (env.size if isinstance(env, HostEnv) else None) or episodes
-    settings = PoolSettings(size, (seed, EVALUATION_STREAM), restarts=False, threads=False)
-    rows = []
-    with closing(open_pool(env, settings)) as pool:
-        player = Player(pool, deciders(agents)[0])
-        player.begin(0)
-        for _ in range(steps):
-            percept = jax.tree.map(np.array, player.percept)
-            _, _, status = player.step()
-            rows.append((percept, player.percept.previous_action, status == RUNNING))
-    stacked = jax.tree.map(lambda *x: np.stack(x, 1), *rows)
-    return jax.tree.map(lambda x: x[:episodes], Footage._make(stacked))
+    with host_rollout(env, episodes, seed, threads=False) as actors:
+        running, (rows, *_) = next(first_episodes(iter([actors.take(agent, steps)])))
+    footage = Footage._make((rows.percept, rows.decision.action, running & rows.valid))
+    return jax.tree.map(lambda x: x.swapaxes(0, 1)[:episodes], footage)
 
 
 def real_frames(agent: AgentPolicy, footage: Footage) -> Float[np.ndarray, "N T *frame"]:
@@ -72,27 +62,27 @@ def after_context(
 
 
 @jax.jit
-def intents(strategy: AgentPolicy, percepts: Percept) -> Float[Array, "N T A"]:
-    agent = Agent(strategy.architecture, strategy.weights)
+def intents(policy: AgentPolicy, percepts: Percept) -> Float[Array, "N T A"]:
+    agent = policy.agent
     return jax.vmap(lambda one: _retrace(agent, one)[1])(percepts)
 
 
 def imagine(
-    strategy: AgentPolicy, footage: Footage, context: int, kind: Kind, samples: int, seed: int
+    policy: AgentPolicy, footage: Footage, context: int, kind: Kind, samples: int, seed: int
 ) -> Float[np.ndarray, "N samples T-context *frame"]:
     """The model sees `context` real frames, and draws each later one.
 
     A free rollout is NaN from where the model imagines an ending.
     """
     forcing = kind != "free", kind == "forced-actions-and-z"
-    return np.asarray(_imagine(strategy, footage, context, samples, forcing, seed))
+    return np.asarray(_imagine(policy, footage, context, samples, forcing, seed))
 
 
 @partial(jax.jit, static_argnums=(2, 3))
 def _imagine(
-    strategy: AgentPolicy, footage: Footage, context: int, samples: int, forcing: tuple, seed: int
+    policy: AgentPolicy, footage: Footage, context: int, samples: int, forcing: tuple, seed: int
 ) -> Array:
-    agent = Agent(strategy.architecture, strategy.weights)
+    agent = policy.agent
     one = jax.vmap(partial(_rollout, agent, context, *forcing), (None, None, 0))
     keys = jax.random.split(jax.random.key(seed), (len(footage.actions), samples))
     return jax.vmap(one)(footage.percepts, footage.actions, keys)

@@ -6,28 +6,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from dyna_cpm.core.errors import UserError
-
 Tree = TypeVar("Tree")
-HEARTBEAT_SECONDS = 30
-
-
-def join(coordinator: str, processes: int | None, process_id: int | None) -> None:
-    """Waits for the others. The first process listens on the address given, and on no other."""
-    if jax.distributed.is_initialized():
-        return
-    address = None if coordinator == "slurm" else coordinator
-    try:
-        jax.distributed.initialize(
-            address,
-            processes,
-            process_id,
-            cluster_detection_method="deactivate" if address else "slurm",
-            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
-            coordinator_bind_address=address,
-        )
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"--coordinator {coordinator}: {str(error).splitlines()[0]}") from None
 
 
 def is_first() -> bool:

@@ -27,7 +27,7 @@ def write(buffer: Step, written: Int[Array, ""], steps: Step) -> Step:
 
 def interrupt(buffer: Step, written: int) -> Step:
     """Cuts each actor's episode at its newest row, whose successor will never come."""
-    row = (written - 1) % buffer.valid.shape[0]
+    row = ..., (written - 1) % buffer.valid.shape[-2], slice(None)
     return buffer._replace(valid=buffer.valid.at[row].set(buffer.terminated[row]))
 
 
@@ -36,7 +36,7 @@ def sample(
 ) -> Step:
     """`count` windows of `length` transitions: [count, length + 1, ...], memory [count, ...].
 
-    While the buffer holds less than a window, the rows with no successor are marked as not acted.
+    While the buffer holds less than a window, the rows with no successor are marked as not valid.
     """
     rows, actors = buffer.valid.shape
     oldest = jnp.maximum(written - rows, 0)

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from dyna_cpm.core import trees
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.core.settings import Experiment
 
 Tree = TypeVar("Tree")
 DEVICES = "devices"
@@ -19,11 +20,14 @@ DEVICES = "devices"
 class Sharing:
     mesh: Mesh
     by_seed: bool
+    source_axis: int | None = None
+    """0 where each agent has a source of its own."""
+    compiler_options: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
-    def plan(cls, experiment: Experiment, devices: int | None) -> "Sharing":
+    def plan(cls, agents: int, windows: int, devices: int | None) -> "Sharing":
         """By default, as many devices as the seeds fill evenly; with several processes, all."""
-        known, agents, windows = jax.devices(), experiment.agents, experiment.replay.windows
+        known = jax.devices()
         if jax.process_count() > 1:
             devices = len(known)
         elif devices is None:
@@ -38,6 +42,10 @@ class Sharing:
         mesh = Mesh(np.array(known[:devices]), (DEVICES,), axis_types=(AxisType.Auto,))
         return cls(mesh, by_seed=agents % devices == 0)
 
+    @property
+    def devices(self) -> int:
+        return self.mesh.size
+
     def sharding(self, seed_axis: int | None) -> NamedSharding:
         split = self.by_seed and seed_axis is not None and self.mesh.size > 1
         return NamedSharding(self.mesh, PartitionSpec(DEVICES) if split else PartitionSpec())
@@ -45,7 +53,7 @@ class Sharing:
     def place(self, tree: Tree, seed_axis: int | None = 0) -> Tree:
         return jax.device_put(jax.device_get(tree), self.sharding(seed_axis))
 
-    def over_seeds(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable:
+    def over_agents(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable:
         """`jax.vmap`. Devices that have their own seeds never wait for each other."""
         mapped = jax.vmap(function, axes)
         if not self.by_seed:
@@ -62,3 +70,54 @@ class Sharing:
             return windows
         by_window = NamedSharding(self.mesh, PartitionSpec(DEVICES))
         return jax.lax.with_sharding_constraint(windows, by_window)
+
+    def stack(self, each: list[Tree]) -> Tree:
+        return trees.stack(each)
+
+    def unstack(self, tree: Tree) -> list[Tree]:
+        """Copies."""
+        return _unstack(tree)
+
+    def to_consume(self, state: Tree) -> Tree:
+        return state
+
+
+@dataclass(frozen=True)
+class OneAgent:
+    """In place of `Sharing`: no axis of agents, and devices left to the caller."""
+
+    devices = 1
+    source_axis = None
+    compiler_options = ()
+
+    def sharding(self, seed_axis: int | None) -> None:
+        return None
+
+    def place(self, tree: Tree, seed_axis: int | None = 0) -> Tree:
+        return tree
+
+    def over_agents(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable:
+        return function
+
+    def split_batch(self, windows: Tree) -> Tree:
+        return windows
+
+    def stack(self, each: list[Tree]) -> Tree:
+        return each[0]
+
+    def unstack(self, tree: Tree) -> list[Tree]:
+        return [_copy(tree)]
+
+    def to_consume(self, state: Tree) -> Tree:
+        """A copy, since the caller may have kept the state."""
+        return _copy(state)
+
+
+@jax.jit
+def _unstack(tree: Tree) -> list[Tree]:
+    return [jax.tree.map(itemgetter(index), tree) for index in range(trees.count(tree))]
+
+
+@jax.jit
+def _copy(tree: Tree) -> Tree:
+    return jax.tree.map(jax.numpy.copy, tree)

@@ -1,6 +1,6 @@
-"""Where the loop gets its batches: the protocol, and the source that acts in an environment."""
+"""Where `fit` gets its batches: a behavior acts, and windows are drawn from a replay of that."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -8,17 +8,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.agent.networks.agent import Agent
+from dyna_cpm.agent.planner import Search, Searching
+from dyna_cpm.agent.policy import AgentPolicy
+from dyna_cpm.core.arrays import namespace
+from dyna_cpm.core.protocols import Environment, Policy
 from dyna_cpm.core.settings import ActingSettings, ReplaySettings
-from dyna_cpm.core.spec import EnvSpec
-from dyna_cpm.core.types import Environment, Step
+from dyna_cpm.core.types import Step, Trajectory
 from dyna_cpm.envs.packing import faults
 from dyna_cpm.rollout import replay
-from dyna_cpm.rollout.acting import Actor, Finish, act, new_actor
-from dyna_cpm.rollout.behaviors import Behavior
+from dyna_cpm.rollout.device import Actor, unroll
 from dyna_cpm.rollout.explorer import Explorer
+from dyna_cpm.rollout.policies import EpsilonGreedy, Memories, Shadowed
 
-Metrics = dict[str, Float[Array, ""]]
+Metrics = dict[str, Float[Array, "..."]]
 FAULT = "fault/"
 """Begins a metric that turns to NaN when an environment gives what the rest of its name says."""
 
@@ -26,17 +28,12 @@ FAULT = "fault/"
 class Source(Protocol):
     """A pytree that yields one batch of windows for each update."""
 
-    @property
-    def spec(self) -> EnvSpec: ...
+    def init(self, learner: AgentPolicy, key: PRNGKeyArray) -> Any: ...
 
-    def init(self, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray) -> Any:
-        """The source's state for the agent at `index` on the seed axis."""
-        ...
-
-    def draw(
+    def sample(
         self,
         state: Any,
-        agent: Agent,
+        learner: AgentPolicy,
         count: Int[Array, ""],
         progress: Float[Array, ""],
         key: PRNGKeyArray,
@@ -45,7 +42,28 @@ class Source(Protocol):
         ...
 
 
-class ActingState(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Behavior:
+    """Who acts: an `other` policy, or else the learner, exploring less as the run goes on."""
+
+    settings: ActingSettings = field(metadata={"static": True})
+    other: EpsilonGreedy | None = None
+    search: Search | None = field(default=None, metadata={"static": True})
+
+    def policy(self, learner: AgentPolicy, progress: Any) -> Policy:
+        if self.other is not None:
+            return Shadowed(self.other, learner)
+        acting = Searching(learner, self.search) if self.search else learner
+        return EpsilonGreedy(acting, self.epsilon(progress))
+
+    def epsilon(self, progress: Any) -> Any:
+        start, end = self.settings.epsilon_start, self.settings.epsilon_end
+        share = namespace(progress).minimum(progress / self.settings.epsilon_decay, 1.0)
+        return start + (end - start) * share
+
+
+class Experience(NamedTuple):
     actors: Any
     """Empty where they are on the host."""
     replay: Step
@@ -54,81 +72,72 @@ class ActingState(NamedTuple):
     """The behavior, if it is one that learns."""
 
     @classmethod
-    def empty(cls, actors: Any, steps: Step, settings: ReplaySettings) -> "ActingState":
-        rows = max(settings.capacity // steps.valid.shape[1], settings.window_length + 1)
-        return cls(actors, replay.empty(steps, rows), jnp.zeros((), jnp.int32))
+    def empty(cls, actors: Any, rows: Trajectory, settings: ReplaySettings) -> "Experience":
+        length = max(settings.capacity // rows.last.shape[1], settings.window_length + 1)
+        return cls(actors, replay.empty(for_learner(rows).steps, length), jnp.zeros((), jnp.int32))
 
     def after(
-        self,
-        steps: Step,
-        finish: Finish,
-        count: Int[Array, ""],
-        settings: ReplaySettings,
-        key: PRNGKeyArray,
-    ) -> tuple["ActingState", Step, Metrics]:
+        self, rows: Trajectory, count: Int[Array, ""], settings: ReplaySettings, key: PRNGKeyArray
+    ) -> tuple["Experience", Step, Metrics]:
         """Stores a round of steps that follows `count` earlier ones, and draws a batch."""
-        stride = len(steps.valid)
+        steps, stride = for_learner(rows).steps, len(rows.last)
         buffer = replay.write(self.replay, count * stride, steps)
         written = (count + 1) * stride
         windows = replay.sample(buffer, written, settings.windows, settings.window_length, key)
-        metrics = {
-            "episodes": finish.episodes.sum(),
-            "score": finish.score.sum(),
-            "reward": steps.reward.sum(),
-        }
+        sums = {"episodes": rows.last, "score": rows.score, "reward": steps.reward}
         taken = jnp.sum(steps.valid * (1 if steps.duration is None else steps.duration))
-        return self._replace(replay=buffer, env_steps=self.env_steps + taken), windows, metrics
+        state = self._replace(replay=buffer, env_steps=self.env_steps + taken)
+        return state, windows, {name: x.sum() for name, x in sums.items()}
+
+
+def for_learner(rows: Trajectory) -> Trajectory:
+    """With the learner's memory alone."""
+    if not isinstance(memory := rows.steps.memory, Memories):
+        return rows
+    return rows._replace(steps=rows.steps._replace(memory=memory.learner))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Acting:
-    """A behavior acts in parallel environments, and batches come from a replay of that."""
+class DeviceSource:
+    """The environments are compiled into the loop."""
 
     env: Environment
     behavior: Behavior
-    acting: ActingSettings = field(metadata={"static": True})
     replay: ReplaySettings = field(metadata={"static": True})
 
-    @property
-    def spec(self) -> EnvSpec:
-        return self.env.spec
+    def init(self, learner: AgentPolicy, key: PRNGKeyArray) -> Experience:
+        policy = self.behavior.policy(learner, jnp.zeros(()))
+        keys = jax.random.split(key, self.behavior.settings.environments)
+        actors = jax.vmap(partial(Actor.begin, self.env, policy))(keys)
+        _, rows = jax.eval_shape(partial(self._collect, policy), actors, key)
+        other = self.behavior.other and self.behavior.other.policy
+        explorer = other if isinstance(other, Explorer) else None
+        return Experience.empty(actors, rows, self.replay)._replace(explorer=explorer)
 
-    def init(self, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray) -> ActingState:
-        keys = jax.random.split(key, self.acting.environments)
-        actors = jax.vmap(partial(new_actor, self.env, agent, self.behavior))(keys)
-        collect = partial(self._collect, agent, self.behavior)
-        _, (steps, _) = jax.eval_shape(collect, actors, jnp.zeros(()), key)
-        explorer = self.behavior if isinstance(self.behavior, Explorer) else None
-        return ActingState.empty(actors, steps, self.replay)._replace(explorer=explorer)
-
-    def draw(
+    def sample(
         self,
-        state: ActingState,
-        agent: Agent,
+        state: Experience,
+        learner: AgentPolicy,
         count: Int[Array, ""],
         progress: Float[Array, ""],
         key: PRNGKeyArray,
-    ) -> tuple[ActingState, Step, Metrics]:
-        act_key, sample_key = jax.random.split(key)
-        behavior = state.explorer or self.behavior
-        actors, (steps, finish) = self._collect(agent, behavior, state.actors, progress, act_key)
-        if state.explorer:
-            state = state._replace(explorer=state.explorer.after(steps, actors.episode.observation))
-        state, windows, metrics = state.after(steps, finish, count, self.replay, sample_key)
-        if self.spec.parts:
-            broken = faults(self.spec, steps.percept.observation, steps.valid, jnp)
+    ) -> tuple[Experience, Step, Metrics]:
+        (act_key, sample_key), behavior = jax.random.split(key), self.behavior
+        if state.explorer and behavior.other:
+            behavior = replace(behavior, other=replace(behavior.other, policy=state.explorer))
+        actors, rows = self._collect(behavior.policy(learner, progress), state.actors, act_key)
+        explorer = state.explorer and state.explorer.after(rows.steps, actors.episode.observation)
+        state = state._replace(actors=actors, explorer=explorer)
+        state, windows, metrics = state.after(rows, count, self.replay, sample_key)
+        if self.env.spec.parts:
+            broken = faults(self.env.spec, rows.steps.percept.observation, rows.steps.valid, jnp)
             metrics |= {FAULT + k: jnp.where(x.any(), jnp.nan, 0.0) for k, x in broken.items()}
-        return state._replace(actors=actors), windows, metrics
+        return state, windows, metrics
 
     def _collect(
-        self,
-        agent: Agent,
-        behavior: Behavior,
-        actors: Actor,
-        progress: Float[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Actor, tuple]:
-        one_step = partial(act, self.env, agent, behavior, behavior.exploration(progress))
-        keys = jax.random.split(key, (self.acting.steps_per_update, self.acting.environments))
-        return jax.lax.scan(jax.vmap(one_step), actors, keys)
+        self, policy: Policy, actors: Actor, key: PRNGKeyArray
+    ) -> tuple[Actor, Trajectory]:
+        settings = self.behavior.settings
+        keys = jax.random.split(key, (settings.steps_per_update, settings.environments))
+        return jax.vmap(partial(unroll, self.env, policy), (0, 1), (0, 1))(actors, keys)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dyna_cpm.core.types import NEVER_LOGIT, Model, View
+from dyna_cpm.core.protocols import Model
+from dyna_cpm.core.types import NEVER_LOGIT, View
 from dyna_cpm.search.tree import Chance, Findings, inner_logits
 
 

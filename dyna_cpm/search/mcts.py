@@ -15,7 +15,8 @@ from jax.custom_batching import custom_vmap
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
-from dyna_cpm.core.types import NEVER_LOGIT, Model, View
+from dyna_cpm.core.protocols import Model
+from dyna_cpm.core.types import NEVER_LOGIT, View
 from dyna_cpm.search.tree import Chance, Findings, inner_logits
 
 PB_C_INIT, PB_C_BASE = 1.25, 19652.0

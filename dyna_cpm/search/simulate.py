@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from dyna_cpm.core import trees
+from dyna_cpm.core.protocols import Model
 from dyna_cpm.core.sampling import choose
-from dyna_cpm.core.types import Model, Prediction, View
+from dyna_cpm.core.types import Prediction, View
 
 SimulationPolicy = Callable[[Float[Array, "H"], View], Float[Array, "A"]]
 """From (h, z) to action logits."""
@@ -48,9 +49,5 @@ def simulate(
 
     noise = draws[:-1], jax.random.split(key, len(draws) - 1)
     last, (arrivals, z, actions) = jax.lax.scan(advance, model.start(s, first_action), noise)
-    h, prediction, index = jax.tree.map(
-        lambda earlier, final: jnp.concatenate([earlier, final[None]]),
-        arrivals,
-        arrive(last, draws[-1, 0]),
-    )
+    h, prediction, index = trees.append(arrivals, arrive(last, draws[-1, 0]))
     return Simulation(h, prediction, index, z, actions)

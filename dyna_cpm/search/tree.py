@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dyna_cpm.core.types import Model, View
+from dyna_cpm.core.protocols import Model
+from dyna_cpm.core.types import View
 
 EXPLORED = 0.5
 """Any positive epsilon: a search may take every action that exploration could have."""

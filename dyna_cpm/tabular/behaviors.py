@@ -11,11 +11,20 @@ DEFAULT_EPSILON = 0.1
 """Exploration added to a behavior that states none of its own."""
 
 
+def epsilon_of(name: str, given: float | None, mdp: Mdp | None) -> float:
+    """The exploration of the behavior `name`, which may also be a run."""
+    if given is not None:
+        return given
+    if name == "default" and mdp and mdp.behavior:
+        return mdp.behavior.epsilon
+    return 1.0 if name == "uniform" else DEFAULT_EPSILON
+
+
 def named_behavior(mdp: Mdp, name: str, epsilon: float | None, discount: float) -> TableBehavior:
     if name == "uniform":
-        behavior = TableBehavior(np.full(mdp.mean_reward.shape, 1 / mdp.num_actions), 1.0)
+        intent = np.full(mdp.mean_reward.shape, 1 / mdp.num_actions)
     elif name == "optimal":
-        behavior = TableBehavior(optimal_policy(mdp, discount), DEFAULT_EPSILON)
+        intent = optimal_policy(mdp, discount)
     elif name != "default":
         raise UserError(f"Unknown --behavior '{name}'. {suggest(name, NAMES)}")
     elif mdp.behavior is None:
@@ -24,5 +33,5 @@ def named_behavior(mdp: Mdp, name: str, epsilon: float | None, discount: float) 
             "'optimal', or add the key 'behavior' to the MDP file."
         )
     else:
-        behavior = mdp.behavior
-    return behavior if epsilon is None else behavior._replace(epsilon=epsilon)
+        intent = mdp.behavior.intent
+    return TableBehavior(intent, epsilon_of(name, epsilon, mdp))

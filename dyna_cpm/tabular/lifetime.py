@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from dyna_cpm.core.protocols import Environment
 from dyna_cpm.core.sampling import choose
-from dyna_cpm.core.types import Environment
 
 
 class Transition(NamedTuple):
@@ -47,7 +47,7 @@ def live(
         agent, (hidden, seen, length), key, record = carry
         key, act_key, step_key, learn_key, reset_key = jax.random.split(key, 5)
         agent, action = agent.act(seen, jax.random.uniform(act_key))
-        hidden, (next_seen, reward, terminated, _) = env.step(hidden, action, step_key)
+        hidden, (next_seen, reward, terminated, *_) = env.step(hidden, action, step_key)
         truncated = length + 1 >= env.spec.time_limit
         agent = agent.learn(
             Transition(seen, action, reward, next_seen, terminated, truncated), learn_key

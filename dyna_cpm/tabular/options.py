@@ -13,7 +13,7 @@ from dyna_cpm.envs.mdp import Mdp, Subgoal
 from dyna_cpm.tabular.solvers import NEARLY_ONE, Values, continuation, optimal_policy
 
 if TYPE_CHECKING:
-    from dyna_cpm.core.types import Environment
+    from dyna_cpm.core.protocols import Environment
 
 SUBGOAL_DISCOUNT = 0.99
 """The most with which an option's policy is found: at 1 it would be in no hurry."""

@@ -15,25 +15,26 @@ from hypothesis import strategies as st
 from users_envs import Counter, Doors, Treadmill
 
 from dyna_cpm import EnvError, NonFiniteError, UserError
+from dyna_cpm.core.types import PolicyOutput
 from dyna_cpm.envs.adapters.spaces import spec_of
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.packing import pack, take_apart, unpack
 from dyna_cpm.envs.pools import PoolSettings
-from dyna_cpm.rollout.behaviors import FixedIntent
+from dyna_cpm.rollout.episodes import record
 from dyna_cpm.rollout.evaluation import play
-from dyna_cpm.rollout.host_acting import HostActors
-from dyna_cpm.rollout.recording import record
+from dyna_cpm.rollout.host import HostRollout
+from dyna_cpm.rollout.policies import EpsilonGreedy, FixedIntent
 
 
 def uniform(spec):
-    return FixedIntent(jnp.full(spec.num_actions, 1 / spec.num_actions), jnp.float32(0.5))
+    return EpsilonGreedy(FixedIntent(jnp.full(spec.num_actions, 1 / spec.num_actions)), 0.5)
 
 
 def rows_of(source, rows=200, seed=0, threads=True):
     env = find_env(source).build()
     with closing(env.open(PoolSettings(env.size or 4, (seed,), True, threads))) as pool:
-        actors = HostActors(pool, None, uniform(env.spec))
-        taken = [actors.take(2, None, 0.0) for _ in range(rows // 2)]
+        actors = HostRollout(pool)
+        taken = [actors.take(uniform(env.spec), 2) for _ in range(rows // 2)]
     return jax.tree.map(lambda *x: np.concatenate(x), *taken)
 
 
@@ -46,7 +47,7 @@ COUNTERS = [Counter, Counter(), *map(vector, AutoresetMode)]
 
 @pytest.mark.parametrize("source", COUNTERS)
 def test_every_step_is_kept_and_none_joins_two_episodes(source):
-    steps, finish = rows_of(source)
+    steps, _, last, score = rows_of(source)
     (now, length), valid = np.moveaxis(steps.percept.observation[0][..., :2], -1, 0), steps.valid
     goes_on = (valid & ~steps.terminated)[:-1]
     assert (now[1:] == now[:-1] + 1)[goes_on].all() and (length[1:] == length[:-1])[goes_on].all()
@@ -57,8 +58,8 @@ def test_every_step_is_kept_and_none_joins_two_episodes(source):
     at_cut = goes_on & ~valid[1:]
     assert at_cut.any() and (now == length)[1:][at_cut].all()
     assert (steps.decision.allowed == (np.arange(3) != now[..., None] % 3))[1:][goes_on].all()
-    assert (finish.score == length * (length + 1) / 2)[finish.episodes > 0].all()
-    assert finish.episodes.sum() == steps.terminated.sum() + at_cut.sum()
+    assert (score == length * (length + 1) / 2)[last].all()
+    assert last.sum() == steps.terminated.sum() + at_cut.sum()
     assert valid.mean() > 0.7
 
 
@@ -95,23 +96,20 @@ def test_collecting_keeps_whole_episodes_of_every_length(source):
 
 
 class Constant:
-    """Values everything at 10, and takes the first allowed action."""
+    """Values everything at 10, and acts at random."""
 
-    def __init__(self, spec):
-        self.spec = spec
-
-    def blank_memory(self, episodes):
+    def init(self):
         return ()
 
-    def decide(self, memory, percepts):
-        allowed, count = self.spec.allowed(percepts.observation), len(percepts.first)
-        return np.ones((count, 3)) if allowed is None else allowed, np.full(count, 10.0), ()
+    def step(self, memory, percepts):
+        count = len(percepts.first)
+        return PolicyOutput(np.full((count, 3), 1 / 3), 10.0), ()
 
 
 @pytest.mark.parametrize("source", COUNTERS)
 def test_evaluation_tells_cuts_from_endings(source):
     env = find_env(source).build()
-    played = play(env, [Constant(env.spec)], 0.5, 0, episodes=40)
+    played = play(env, Constant(), 0.5, 0, episodes=40)
     outcomes = zip(
         *(x.ravel() for x in (played.score, played.returns, played.beyond, played.truncated)),
         strict=True,
@@ -135,7 +133,7 @@ def test_a_value_runs_past_a_time_limit_where_the_environment_allows(works_for, 
 
     instance = gymnasium.wrappers.TimeLimit(Endless(), 5)
     env = find_env(instance).build()
-    played = play(env, [Constant(env.spec)], 0.9, 0, episodes=2)
+    played = play(env, Constant(), 0.9, 0, episodes=2)
     assert played.returns.ravel() == pytest.approx(value, abs=1e-3)
     assert (played.returns + played.beyond).ravel() == pytest.approx(10, abs=1e-3)
     assert (played.score == 5).all() and (played.truncated == (works_for == 5)).all()
@@ -243,7 +241,7 @@ def test_actions_reach_the_environment_in_its_own_terms():
 
 
 def test_copies_of_a_bsuite_task_pose_one_problem_with_their_own_luck():
-    steps, _ = rows_of("bsuite:bandit/3", 100)
+    steps = rows_of("bsuite:bandit/3", 100).steps
     assert len(set(zip(steps.decision.action.ravel(), steps.reward.ravel(), strict=True))) == 11
     cues = rows_of("bsuite:memory_len/0", 40)[0].percept.observation[0][..., 2]
     assert len({column.tobytes() for column in cues.T}) == 4

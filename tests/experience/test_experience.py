@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from support import Cue, online_loop
 
-from dyna_cpm.agent.networks.agent import Agent
+from dyna_cpm import library
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import Step
 from dyna_cpm.rollout import replay
-from dyna_cpm.rollout.acting import act, new_actor
 
 
 def rollout(env, steps=12):
@@ -18,10 +17,8 @@ def rollout(env, steps=12):
     weights = jax.jit(loop.architecture.init)(key)
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(x.dtype), weights.params)
-    agent = Agent(loop.architecture, weights._replace(params=params))
-    actor = new_actor(env, agent, loop.source.behavior, key)
-    step = partial(act, env, agent, loop.source.behavior, jnp.float32(0.5))
-    return agent, jax.lax.scan(step, actor, jax.random.split(key, steps))[1][0]
+    policy = library.AgentPolicy(loop.architecture, weights._replace(params=params))
+    return policy.agent, library.rollout(env, library.EpsilonGreedy(policy, 0.5), steps, key).steps
 
 
 def test_replaying_across_episodes_gives_the_policy_that_acted():

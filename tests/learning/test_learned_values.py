@@ -8,7 +8,6 @@ import pytest
 from support import CASES, SMALL, Cue, online_loop, trained
 
 import dyna_cpm
-from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.config import Request
 from dyna_cpm.app.studies.learners import LEARNERS, compare
 from dyna_cpm.core.presets import FULL_STATE, merge
@@ -64,7 +63,7 @@ def test_off_policy_learning_closes_the_gap_and_keeps_to_what_was_tried():
 
 def learn_online(mdp, *changes):
     loop = online_loop(TabularEnv.from_mdp(mdp), FULL_STATE, {"discount": mdp.discount}, *changes)
-    return exact_values(loop.agents(trained(loop)), [mdp], mdp.discount)
+    return exact_values(loop.policy(trained(loop)), [mdp], mdp.discount)
 
 
 @pytest.mark.parametrize(
@@ -86,9 +85,7 @@ def test_a_time_limit_is_not_an_ending():
 def test_the_lstm_recalls_a_cue_at_any_scale_of_reward(prize):
     env = Cue(np.float32(prize))
     loop = online_loop(env, {"discount": 1.0, "replay": {"window_length": 6}})
-    played = play(
-        env, AgentPolicy(loop.architecture, trained(loop).learner.weights), 1.0, 0, episodes=500
-    )
+    played = play(env, loop.policy(trained(loop)), 1.0, 0, episodes=500)
     assert played.score.mean() / prize > 0.97
     assert played.predicted.mean() / prize == pytest.approx(1, abs=0.05)
 

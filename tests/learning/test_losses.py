@@ -114,7 +114,9 @@ def test_changing_units_changes_no_prediction(relative):
         h = agent.start(s, jnp.int32(1))
         return agent.value(s), agent.predict(h), agent.simulation_value(h)
 
-    converted = weights.in_units(PopArt(*jnp.array([30.0, -7.0, 900.0, -9.0, 9.0])))
+    converted = weights.in_units(
+        PopArt(*jnp.array([30.0, -7.0, 900.0, -9.0, 9.0])), architecture.roles
+    )
     pairs = zip(*(jax.tree.leaves(predictions(w)) for w in (weights, converted)), strict=True)
     for before, after in pairs:
         np.testing.assert_allclose(before, after, atol=1e-5)

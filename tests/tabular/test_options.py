@@ -10,8 +10,8 @@ from support import SMALL
 import dyna_cpm
 from dyna_cpm.envs.builtin.four_rooms import GOALS, STATE, four_rooms
 from dyna_cpm.envs.catalog import find_env
+from dyna_cpm.envs.over_options import WholeOptions
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.rollout.acting import begin, run_option
 from dyna_cpm.tabular import landmarks, solvers
 from dyna_cpm.tabular.lifetime import lives
 from dyna_cpm.tabular.option_learning import IntraOption, SmdpQLearning
@@ -79,11 +79,12 @@ def test_landmarks():
 
 
 def test_running_an_option_gives_what_its_model_says(corridor):
-    env, keys = over_options(corridor, 0.9).build(), jax.random.split(jax.random.key(0), 4000)
-    episodes, outcomes = jax.jit(jax.vmap(lambda k: run_option(env, begin(env, k), 2, k)))(keys)
+    env = WholeOptions(over_options(corridor, 0.9).build())
+    keys = jax.random.split(jax.random.key(0), 4000)
+    _, outcomes = jax.jit(jax.vmap(lambda k: env.step(env.reset(k)[0], 2, k)))(keys)
     model = OptionModels.of(corridor.mdp, Options.of(corridor.mdp, 0.9), 0.9)
     assert (outcomes.observation == 3).all()
-    assert np.mean(0.9**episodes.length) == pytest.approx(model.arrival[0, 2, 3], abs=0.005)
+    assert np.mean(0.9**outcomes.duration) == pytest.approx(model.arrival[0, 2, 3], abs=0.005)
     assert outcomes.reward.mean() == pytest.approx(model.reward[0, 2], abs=0.005)
 
 

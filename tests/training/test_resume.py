@@ -1,10 +1,12 @@
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -13,7 +15,7 @@ from support import CASES, SMALL
 import dyna_cpm
 from dyna_cpm import UserError
 from dyna_cpm.app.runs.run_folder import Header, RunFolder
-from dyna_cpm.rollout.loop import Loop
+from dyna_cpm.rollout.fit import Loop
 
 SETTINGS = """
 steps = 100000
@@ -35,6 +37,7 @@ def stop_midway(config, how, lines):
     command = ["train", MDP, "--config", str(config), "--resume", "--out", "my run"]
     process = subprocess.Popen(
         [sys.executable, "-m", "dyna_cpm", *command],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(jax.device_count())},
         stderr=subprocess.PIPE,
         text=True,
     )

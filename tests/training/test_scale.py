@@ -15,14 +15,12 @@ from support import Cue, online_loop
 import dyna_cpm
 from dyna_cpm.app.config import read_sweep
 from dyna_cpm.app.runs.run_folder import Header, RunFolder
-from dyna_cpm.rollout.loop import Loop
 
 TINY = {"network": {"width": 8, "model_width": 8}, "simulation": {"depth": 1}}
 
 
 def weights_after(updates, devices, *changes):
-    loop = online_loop(Cue(), TINY, *changes)
-    loop = Loop(loop.experiment, loop.source, devices=devices)
+    loop = online_loop(Cue(), TINY, *changes, devices=devices)
     state, _ = loop.run(loop.init(), 0, updates)
     assert len(state.learner.weights.units.value_mean.devices()) == devices
     leaves = jax.tree.leaves(jax.device_get(state.learner.weights.params))

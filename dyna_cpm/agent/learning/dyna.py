@@ -26,7 +26,7 @@ class Roots(NamedTuple):
     values: Float[Array, "T"]
     epsilon: Float[Array, "T"]
     valid: Bool[Array, "T"]
-    options: Bool[Array, "T A"]
+    action_mask: Bool[Array, "T A"]
     """The actions that the policy may choose."""
     known: Bool[Array, "T A"]
     """Those that the model can have learned about."""
@@ -47,41 +47,54 @@ def dyna_losses(
     agent: Agent, roots: Roots, discount: float, settings: SimulationSettings, key: PRNGKeyArray
 ) -> tuple[Terms, Float[Array, "T"]]:
     """Simulates from every root. Returns the losses and the value targets of the roots."""
-    states, logits, values, epsilon, valid, options, known = roots
     units, (root_key, simulation_key) = agent.weights.units, jax.random.split(key)
-    policy = stop_gradient(jax.nn.softmax(logits))
-    actions, weight = _root_actions(policy, options, settings, root_key)
-    draws = jax.random.uniform(simulation_key, (*actions.shape, settings.depth, 2))
-    keys = jax.random.split(jax.random.fold_in(simulation_key, 1), actions.shape)
-    branch_from = jax.vmap(partial(_branch, agent, discount, settings), (None, None, 0, 0, 0))
-    branch = jax.vmap(branch_from)(states, epsilon, actions, draws, keys)
+    policy = stop_gradient(jax.nn.softmax(roots.logits))
+    actions, weight = _root_actions(policy, roots.action_mask, settings, root_key)
+    branch, tried = _branches(agent, roots, actions, discount, settings, simulation_key)
 
-    # The model knows nothing of an action that the behavior never takes: make it the worst.
-    tried = pick(known[:, None], actions) > 0
-    worst = jnp.min(jnp.where(tried, branch.root_return, stop_gradient(values)[:, None]), -1)
-    returns = jnp.where(tried, branch.root_return, worst[:, None] - units.value)
-
-    target = jnp.sum(weight * returns, axis=-1)
-    baseline = target if settings.expectations else values
-    counted = valid[:, None] * pick(options[:, None], actions)
-    advantage = normalize(returns - baseline[:, None], counted, units.reward)
+    # pi and V, at the real state.
+    target = jnp.sum(weight * branch.root_return, axis=-1)
+    baseline = target if settings.expectations else roots.values
+    counted = roots.valid[:, None] * pick(roots.action_mask[:, None], actions)
+    advantage = normalize(branch.root_return - baseline[:, None], counted, units.reward)
     # The gradient of an action that the policy has written off is nil, however good it proves.
     weight += settings.revival * settings.expectations * (advantage > 0)
     # Without fresh experience, maximising over the model's errors can feed on itself without end.
     target = units.possible(target, discount)
-    log_policy = pick(jax.nn.log_softmax(logits)[:, None], actions)
-    alive = branch.survival * (valid[:, None] & tried)[..., None]
+    log_policy = pick(jax.nn.log_softmax(roots.logits)[:, None], actions)
+
+    # pi_h and V_h, inside the model.
+    alive = branch.survival * (roots.valid[:, None] & tried)[..., None]
     inner_advantage = normalize(branch.returns - branch.value, alive, units.reward)
+    inner_error = (branch.value - branch.returns) / units.value
     terms = {
-        "root_value": batch_mean(optax.l2_loss((values - target) / units.value), valid),
-        "root_policy": batch_mean(-jnp.sum(weight * advantage * log_policy, axis=-1), valid),
-        "inner_value": batch_mean(
-            optax.l2_loss((branch.value - branch.returns) / units.value), alive
-        ),
+        "root_value": batch_mean(optax.l2_loss((roots.values - target) / units.value), roots.valid),
+        "root_policy": batch_mean(-jnp.sum(weight * advantage * log_policy, -1), roots.valid),
+        "inner_value": batch_mean(optax.l2_loss(inner_error), alive),
         "inner_policy": batch_mean(-inner_advantage * branch.log_policy, alive),
         "inner_entropy": batch_mean(branch.entropy, alive),
     }
     return terms, target
+
+
+def _branches(
+    agent: Agent,
+    roots: Roots,
+    actions: Int[Array, "T K"],
+    discount: float,
+    settings: SimulationSettings,
+    key: PRNGKeyArray,
+) -> tuple[Branch, Bool[Array, "T K"]]:
+    """One for each root and action, and whether the behavior might have taken that action."""
+    draws = jax.random.uniform(key, (*actions.shape, settings.depth, 2))
+    keys = jax.random.split(jax.random.fold_in(key, 1), actions.shape)
+    branch_from = jax.vmap(partial(_branch, agent, discount, settings), (None, None, 0, 0, 0))
+    branch = jax.vmap(branch_from)(roots.states, roots.epsilon, actions, draws, keys)
+    # The model knows nothing of an action that the behavior never takes: make it the worst.
+    tried = pick(roots.known[:, None], actions) > 0
+    worst = jnp.min(jnp.where(tried, branch.root_return, stop_gradient(roots.values)[:, None]), -1)
+    returns = jnp.where(tried, branch.root_return, worst[:, None] - agent.weights.units.value)
+    return branch._replace(root_return=returns), tried
 
 
 def simulated_returns(
@@ -151,7 +164,7 @@ def _branch(
 
 def _root_actions(
     policy: Float[Array, "T A"],
-    options: Bool[Array, "T A"],
+    action_mask: Bool[Array, "T A"],
     settings: SimulationSettings,
     key: PRNGKeyArray,
 ) -> tuple[Int[Array, "T K"], Float[Array, "T K"]]:
@@ -160,7 +173,7 @@ def _root_actions(
     if settings.expectations and num_actions <= settings.root_actions:
         return jnp.broadcast_to(jnp.arange(num_actions), policy.shape), policy
     count = settings.root_actions if settings.expectations else 1
-    uniform = options / jnp.maximum(options.sum(-1, keepdims=True), 1)
+    uniform = action_mask / jnp.maximum(action_mask.sum(-1, keepdims=True), 1)
     proposal = (policy + uniform) / 2 if settings.expectations else policy
     # Evenly spaced draws, so that the policy's favourite is never missed.
     draws = (jnp.arange(count) + jax.random.uniform(key, (roots, 1))) / count

@@ -36,13 +36,15 @@ class Geco(NamedTuple):
         return Geco(jnp.clip(self.beta * jnp.exp(RATE * slack), SMALLEST_BETA, LARGEST_BETA), error)
 
 
-def frame_losses(agent: Agent, window: Step, along: Overshoot, key: PRNGKeyArray) -> Terms:
+def frame_losses(
+    agent: Agent, window: Step, logits: Float[Array, "T+1 A"], along: Overshoot, key: PRNGKeyArray
+) -> Terms:
     """Both terms are for each number of the frame."""
     points, (place_key, noise_key) = agent.architecture.frames.points, jax.random.split(key)
-    shown = along.goes_on.ravel()
+    shown = along.targets.goes_on.ravel() > 0
     draws = (jnp.arange(points) + jax.random.uniform(place_key)) / points
     places = jax.vmap(choose, (None, 0))(shown, draws)
-    h, rows = along.h.reshape(len(shown), -1)[places], along.next_row.ravel()[places]
+    h, rows = along.h.reshape(len(shown), -1)[places], along.targets.next_row.ravel()[places]
     real = unit_grids(agent.weights.inputs, window.percept.observation)[0][rows]
     drawn, kl = jax.vmap(agent.frame)(h, real, jax.random.split(noise_key, points))
     return {

@@ -2,7 +2,7 @@
 
 import jax
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from dyna_cpm.agent.learning.batch import Terms, batch_mean, pick
 from dyna_cpm.agent.learning.model import Overshoot
@@ -11,16 +11,16 @@ from dyna_cpm.core.types import Step
 
 
 def imitation_losses(
-    agent: Agent, window: Step, logits: Float[Array, "T+1 A"], along: Overshoot
+    agent: Agent, window: Step, logits: Float[Array, "T+1 A"], along: Overshoot, key: PRNGKeyArray
 ) -> Terms:
     """pi_h learns the executed action: given z, that is all there is left to predict."""
-    decision, later = window.decision, along.next_row
+    decision, later = window.decision, along.targets.next_row
     inner = jax.vmap(jax.vmap(agent.inner_policy))(
         along.h, along.inference.z, decision.epsilon[later]
     )
     surprise = -pick(jax.nn.log_softmax(inner), decision.action[later])
     own = optax.softmax_cross_entropy(logits, decision.intent)
-    known = along.goes_on & window.valid[later]
+    known = (along.targets.goes_on > 0) & window.valid[later]
     return {
         "imitation": batch_mean(own, window.valid),
         "inner_imitation": batch_mean(surprise, known),

@@ -1,5 +1,6 @@
 """The one update: every active loss, summed, then a step of Adam."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -13,17 +14,21 @@ from dyna_cpm.agent.learning.batch import WINDOWS, Terms, batch_mean, entropy
 from dyna_cpm.agent.learning.dyna import Roots, dyna_losses
 from dyna_cpm.agent.learning.frames import Geco, frame_losses
 from dyna_cpm.agent.learning.imitation import imitation_losses
-from dyna_cpm.agent.learning.model import model_losses, overshoot
+from dyna_cpm.agent.learning.model import Overshoot, model_losses, overshoot, targets_in
 from dyna_cpm.agent.learning.optimizer import Rates, adam, descend
 from dyna_cpm.agent.learning.real import real_losses
 from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.agent.networks.inputs import track_inputs
 from dyna_cpm.agent.networks.popart import PopArt
+from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.core.settings import Experiment, SimulationSettings
 from dyna_cpm.core.types import Step
 
 UNIT_MEMORY = 300
 """Roughly how many recent batches the units reflect."""
+
+ExtraLoss = Callable[[Agent, Step, Float[Array, "T+1 A"], Overshoot, PRNGKeyArray], Terms]
+"""From one window, pi's logits along it and the model's states, to named terms."""
 
 
 class LearnerState(NamedTuple):
@@ -41,16 +46,23 @@ class Learner:
     discount: float = field(metadata={"static": True})
     simulation: SimulationSettings = field(metadata={"static": True})
     learns_from_real: bool = field(metadata={"static": True})
-    imitates: bool = field(metadata={"static": True})
     loss: dict[str, Float[Array, ""]]
     optimizer: Rates
+    extra_losses: tuple[ExtraLoss, ...] = field(default=(), metadata={"static": True})
+    """Each of their terms has weight 1, unless `loss` names it."""
+    updates_before: int = field(default=0, metadata={"static": True})
+    """What inherited running statistics count for."""
 
     @classmethod
     def of(cls, architecture: Architecture, e: Experiment) -> "Learner":
-        rates = e.loss.model_dump(), e.optimizer.model_dump()
-        return cls(
-            architecture, e.discount, e.simulation, e.loss.real > 0, e.loss.imitation > 0, *rates
+        extras = (imitation_losses,) * (e.loss.imitation > 0) + (frame_losses,) * (
+            e.frames.steps > 0
         )
+        rates, before = (e.loss.model_dump(), e.optimizer.model_dump()), UNIT_MEMORY * bool(e.init)
+        return cls(architecture, e.discount, e.simulation, e.loss.real > 0, *rates, extras, before)
+
+    def policy(self, state: LearnerState) -> AgentPolicy:
+        return AgentPolicy(self.architecture, state.weights)
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
         weights, frames = self.architecture.init(key), self.architecture.frames
@@ -66,9 +78,10 @@ class Learner:
         key: PRNGKeyArray,
     ) -> tuple[LearnerState, Terms]:
         """Learns from a batch, after `count` earlier updates and the share `progress` of a run."""
-        rate = 1 / jnp.minimum(count + 1, UNIT_MEMORY)
-        weights = state.weights.in_units(_track_rewards(state.weights.units, windows, rate))
-        seen = windows.percept.observation, windows.valid, count
+        age, roles = count + self.updates_before, self.architecture.roles
+        rate = 1 / jnp.minimum(age + 1, UNIT_MEMORY)
+        weights = state.weights.in_units(_track_rewards(state.weights.units, windows, rate), roles)
+        seen = windows.percept.observation, windows.valid, age
         weights = weights._replace(
             inputs=track_inputs(self.architecture.spec, weights.inputs, *seen)
         )
@@ -76,14 +89,15 @@ class Learner:
         def total_loss(params: optax.Params) -> tuple[Array, tuple[Terms, Array]]:
             terms, targets = self.losses(weights._replace(params=params), windows, key)
             scale = self._loss_weights(progress, state.geco)
-            return jnp.stack([scale[name] * terms[name] for name in terms]).sum(), (terms, targets)
+            weighted = [scale.get(name, 1.0) * term for name, term in terms.items()]
+            return jnp.stack(weighted).sum(), (terms, targets)
 
         gradient, (terms, targets) = jax.grad(total_loss, has_aux=True)(weights.params)
         direction, optimizer = adam(self.optimizer).update(gradient, state.optimizer)
         when = count, progress, self.learns_from_real
-        params = descend(weights.params, direction, self.optimizer, *when)
+        params = descend(weights.params, direction, roles, self.optimizer, *when)
         units = _track_values(weights.units, targets, windows.valid[:, :-1], rate)
-        weights = weights._replace(params=params).in_units(units)
+        weights = weights._replace(params=params).in_units(units, roles)
         tolerance = self.architecture.frames.tolerance
         geco = state.geco and state.geco.after(terms["frame_error"], tolerance)
         return LearnerState(weights, optimizer, geco), terms
@@ -100,8 +114,8 @@ class Learner:
         self, agent: Agent, window: Step, keys: PRNGKeyArray
     ) -> tuple[Terms, Float[Array, "T"]]:
         states, _ = agent.unroll(window.memory, window.percept)
-        options, known = window.decision.alternatives > 0, window.decision.probabilities > 0
-        logits, values = agent.policy(states, options), agent.value(states)
+        action_mask, known = window.decision.alternatives > 0, window.decision.probabilities > 0
+        logits, values = agent.policy(states, action_mask), agent.value(states)
         terms = {"entropy": batch_mean(entropy(logits), window.valid)}
         targets = jax.lax.stop_gradient(values)
         if self.learns_from_real:
@@ -110,14 +124,14 @@ class Learner:
             terms |= real
         if not self.simulation.depth:
             return terms, targets[:-1]
-        along = overshoot(agent, window, states, self.simulation.model_depth, keys[0])
-        how = self.simulation, self.loss["depth_decay"], self.discount
-        terms |= model_losses(agent, window, states, along, targets, *how)
-        if self.imitates:
-            terms |= imitation_losses(agent, window, logits, along)
-        if self.architecture.frames.steps:
-            terms |= frame_losses(agent, window, along, jax.random.fold_in(keys[0], 2))
-        roots = Roots(states, logits, values, window.decision.epsilon, window.valid, options, known)
+        depths = self.simulation.model_depth, self.loss["depth_decay"], self.discount
+        along = overshoot(agent, window, states, targets_in(window, *depths), keys[0])
+        terms |= model_losses(agent, window, states, along, targets, self.simulation)
+        for losses in self.extra_losses:
+            terms |= losses(agent, window, logits, along, jax.random.fold_in(keys[0], 2))
+        roots = Roots(
+            states, logits, values, window.decision.epsilon, window.valid, action_mask, known
+        )
         roots = jax.tree.map(lambda x: x[:-1], roots)
         simulated, root_targets = dyna_losses(agent, roots, self.discount, self.simulation, keys[1])
         return terms | simulated, targets[:-1] if self.learns_from_real else root_targets
@@ -126,15 +140,8 @@ class Learner:
         loss = self.loss
         fading = (loss["entropy_start"] - loss["entropy_end"]) * (1 - progress) ** 3
         bonus = loss["entropy_end"] + fading
-        return {
-            "reward": loss["reward"],
-            "end": loss["end"],
-            "backdoor": loss["backdoor"],
-            "bootstrap": loss["bootstrap"],
-            "state": loss["state"],
-            "imitation": loss["imitation"],
+        return loss | {
             "inner_imitation": loss["imitation"] * loss["backdoor"],
-            "layer": loss["layer"],
             "frame_error": loss["frame"],
             "frame_kl": loss["frame"] * (geco.beta if geco else 0.0),
             "real_value": loss["real"] * loss["value"],

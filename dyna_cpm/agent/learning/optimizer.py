@@ -1,11 +1,13 @@
 """Adam, and the size of each parameter's step."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from dyna_cpm.agent.networks.layers import VALUE_HEAD
+from dyna_cpm.agent.networks.roles import Role, Roles
 
 FULL_RATE_INPUTS = 128
 """A layer with more inputs takes smaller steps, or its first updates would silence most units."""
@@ -23,6 +25,7 @@ def adam(rates: Rates) -> optax.GradientTransformation:
 def descend(
     params: optax.Params,
     direction: optax.Updates,
+    roles: Roles,
     rates: Rates,
     count: Int[Array, ""],
     progress: Float[Array, ""],
@@ -32,13 +35,12 @@ def descend(
     size = rates["learning_rate"] * jnp.minimum((count + 1) / rates["warmup"], 1.0)
     fade = jnp.cos(jnp.pi * progress / 2)
 
-    def one(path: tuple, parameter: Array, direction: Array) -> Array:
-        module = path[0].key
-        if path[-1].key == "w":
-            direction *= min(1.0, FULL_RATE_INPUTS / len(parameter)) ** 0.7
+    def one(parameter: Array, direction: Array, role: Role) -> Array:
+        if role.is_kernel:
+            direction *= min(1.0, FULL_RATE_INPUTS / math.prod(parameter.shape[:-1])) ** 0.7
             direction += rates["weight_decay"] * parameter
-        is_last = values_settle_last and module.endswith(VALUE_HEAD)
-        speed = rates["agent_speed"] if module.startswith("actor_critic") else 1.0
+        is_last = values_settle_last and role.purpose in ("value", "change of value")
+        speed = rates["agent_speed"] if role.acts else 1.0
         return parameter - speed * size * (fade if is_last else fade**2) * direction
 
-    return jax.tree.map_with_path(one, params, direction)
+    return jax.tree.map(one, params, direction, roles)

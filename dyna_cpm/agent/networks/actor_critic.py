@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from dyna_cpm.agent.networks.encoders import Encoder
-from dyna_cpm.agent.networks.layers import VALUE_HEAD, head, layer_norm_relu, linear
+from dyna_cpm.agent.networks.encoders import DefaultEncoder, Encoder
+from dyna_cpm.agent.networks.layers import head, layer_norm_relu, linear
 from dyna_cpm.agent.networks.lstm import unroll_lstm
 from dyna_cpm.core.settings import NetworkSettings
 from dyna_cpm.core.spec import EnvSpec
@@ -30,18 +30,20 @@ def blank_memory(settings: NetworkSettings) -> Memory:
     if not settings.memory:
         return ()
     age = jnp.zeros((), jnp.int32) if settings.clock else None
-    return Recall(jnp.zeros(settings.width), jnp.zeros(settings.width), age)
+    return Recall(jnp.zeros(settings.width, "float32"), jnp.zeros(settings.width, "float32"), age)
 
 
 class ActorCritic(hk.Module):
-    def __init__(self, spec: EnvSpec, settings: NetworkSettings):
+    def __init__(
+        self, spec: EnvSpec, settings: NetworkSettings, encoder: type[Encoder] | None = None
+    ):
         super().__init__(name="actor_critic")
-        self._spec, self._settings = spec, settings
+        self._spec, self._settings, self._encoder = spec, settings, encoder
 
     def unroll(self, memory: Memory, percepts: Percept) -> tuple[Float[Array, "T S"], Memory]:
         """Agent states along prepared percepts. Features go around the LSTM and through it."""
-        encoder = Encoder(self._spec, self._settings)
-        features = hk.vmap(encoder, split_rng=False)(percepts.observation)
+        encoder = (self._encoder or DefaultEncoder)(self._spec, self._settings)
+        features = hk.vmap(encoder.features, split_rng=False)(percepts.observation)
         if not self._settings.memory:
             return features, memory
         if (age := memory.age) is not None:
@@ -56,7 +58,7 @@ class ActorCritic(hk.Module):
 
     def policy(self, s: Float[Array, "*batch S"]) -> Float[Array, "*batch A"]:
         hidden = layer_norm_relu(linear(s, self._settings.width, "hidden"))
-        return head(hidden, self._spec.num_actions, "logits")
+        return head(hidden, self._spec.num_actions, "logits", "policy")
 
     def value(self, s: Float[Array, "*batch S"]) -> Float[Array, "*batch"]:
-        return head(s, 1, VALUE_HEAD)[..., 0]
+        return head(s, 1, "value_head", "value")[..., 0]

@@ -1,7 +1,7 @@
 """All the networks of one agent, as plain functions with their weights bound."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,10 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.networks.actor_critic import ActorCritic, blank_memory
+from dyna_cpm.agent.networks.encoders import Encoder
 from dyna_cpm.agent.networks.frames import FrameFit, FrameModel
 from dyna_cpm.agent.networks.inputs import InputStatistics, as_numbers, initial_statistics, prepare
 from dyna_cpm.agent.networks.partial_model import PartialModel, SimulationHeads
 from dyna_cpm.agent.networks.popart import PopArt, convert
+from dyna_cpm.agent.networks.roles import Roles, noting
 from dyna_cpm.backdoors.base import Backdoor
 from dyna_cpm.backdoors.inference import Inference, RealView, action_chances, infer, real_view
 from dyna_cpm.core.settings import FrameSettings, NetworkSettings
@@ -29,13 +31,9 @@ class Weights(NamedTuple):
     units: PopArt
     inputs: InputStatistics
 
-    def in_units(self, units: PopArt) -> "Weights":
+    def in_units(self, units: PopArt, roles: Roles) -> "Weights":
         """The same predictions, expressed in other units."""
-        return Weights(convert(self.params, self.units, units), units, self.inputs)
-
-    def select(self, seeds: int | slice | Array) -> "Weights":
-        """From weights that lead with a seed axis."""
-        return jax.tree.map(lambda x: x[seeds], self)
+        return Weights(convert(self.params, roles, self.units, units), units, self.inputs)
 
 
 class _Modules(NamedTuple):
@@ -53,24 +51,38 @@ class Architecture:
     settings: NetworkSettings
     backdoor: Backdoor
     frames: FrameSettings = FrameSettings()  # noqa: RUF009
+    encoder: type[Encoder] | None = None
+    _roles: Roles = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def blank_memory(self) -> Memory:
         return blank_memory(self.settings)
 
     def init(self, key: PRNGKeyArray) -> Weights:
-        backdoor = self.backdoor
-        generates = bool(self.frames.steps or backdoor.layer_size)
+        generates = bool(self.frames.steps or self.backdoor.layer_size)
         statistics = initial_statistics(self.spec, self.settings, generates)
+        roles: Roles = {}
+        params = self.transform(partial(self._touch_every_layer, statistics, roles, key)).init(key)
+        self._roles.update(roles)
+        return Weights(params, PopArt(*jnp.zeros(len(PopArt._fields))), statistics)
 
-        def touch_every_layer(modules: _Modules) -> None:
-            index = jnp.zeros((), jnp.int32)
-            observations = [jnp.zeros((1, *shape), jnp.int32) for shape in self.spec.shapes]
-            percepts = Percept(observations, jnp.ones(1, bool), index[None])
-            percepts = self.prepare(statistics, percepts)
+    @property
+    def roles(self) -> Roles:
+        if not self._roles:
+            jax.eval_shape(lambda: self.init(jax.random.key(0)))
+        return self._roles
+
+    def _touch_every_layer(
+        self, statistics: InputStatistics, roles: Roles, key: PRNGKeyArray, modules: _Modules
+    ) -> None:
+        backdoor, index = self.backdoor, jnp.zeros((), jnp.int32)
+        observations = [jnp.zeros((1, *shape), jnp.int32) for shape in self.spec.shapes]
+        percepts = self.prepare(statistics, Percept(observations, jnp.ones(1, bool), index[None]))
+        with noting(roles, acts=True):
             (s,), _ = modules.actor_critic.unroll(self.blank_memory(), percepts)
             modules.actor_critic.policy(s)
             modules.actor_critic.value(s)
-            z = View(index, jnp.zeros(backdoor.vector_size) if backdoor.vector_size else None)
+        z = View(index, jnp.zeros(backdoor.vector_size) if backdoor.vector_size else None)
+        with noting(roles, acts=False):
             h = modules.model.step(modules.model.start(s, index), z, index)
             modules.model.predict(h)
             if self.settings.predicts_state:
@@ -83,9 +95,6 @@ class Architecture:
             if self.frames.steps:
                 modules.frames(h, jnp.zeros(self.spec.observation_shape), key)
 
-        params = self.transform(touch_every_layer).init(key)
-        return Weights(params, PopArt(*jnp.zeros(len(PopArt._fields))), statistics)
-
     def prepare(self, statistics: InputStatistics, percepts: Percept) -> Percept:
         each = jax.vmap(partial(prepare, self.spec, self.settings, statistics))
         return percepts._replace(observation=each(percepts.observation))
@@ -95,7 +104,7 @@ class Architecture:
         return hk.transform(
             lambda: function(
                 _Modules(
-                    ActorCritic(self.spec, self.settings),
+                    ActorCritic(self.spec, self.settings, self.encoder),
                     PartialModel(*sizes),
                     SimulationHeads(*sizes),
                     FrameModel(self.spec.observation_shape, self.frames),

@@ -98,13 +98,18 @@ def unit_grids(statistics: InputStatistics, observation: Observation) -> list[Fl
 
 def as_numbers(spec: EnvSpec, statistics: InputStatistics, inputs: Inputs) -> Float[Array, "N"]:
     """One vector of about unit size, with categories one-hot."""
-    if spec.num_states is not None:
-        return jax.nn.one_hot(inputs.arrays[0], spec.num_states)
     arrays = unit_grids(statistics, inputs.arrays)
     *arrays, last = *arrays, *inputs.arrays[len(arrays) :]
-    codes, numbers = jnp.split(last.ravel(), [len(spec.categories)])
-    arrays += [jax.nn.one_hot(codes[i].astype(int), n) for i, n in enumerate(spec.categories)]
-    return jnp.concatenate([x.ravel().astype(jnp.float32) for x in (*arrays, numbers)])
+    arrays.append(one_hot_categories(spec, last))
+    return jnp.concatenate([x.ravel().astype(jnp.float32) for x in arrays])
+
+
+def one_hot_categories(spec: EnvSpec, vector: Shaped[Array, "..."]) -> Float[Array, "N"]:
+    if spec.num_states is not None:
+        return jax.nn.one_hot(vector, spec.num_states)
+    codes, numbers = jnp.split(vector.ravel(), [len(spec.categories)])
+    one_hot = [jax.nn.one_hot(codes[i].astype(int), n) for i, n in enumerate(spec.categories)]
+    return jnp.concatenate([*one_hot, numbers.astype(jnp.float32)])
 
 
 def _kinds(spec: EnvSpec) -> Float[np.ndarray, "kinds channels"]:

@@ -1,24 +1,38 @@
 """Small pieces that the networks share."""
 
+from typing import Any, Literal
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-VALUE_HEAD = "value_head"
-CHANGE_HEAD = f"change_{VALUE_HEAD}"
-"""Gives a difference of two values."""
-REWARD_HEAD = "reward_head"
+Purpose = Literal["input", "policy", "reward", "value", "change of value"]
+"""Of a layer that some other code treats apart. The last three are in PopArt's units."""
 
 
-def linear(x: Float[Array, "*batch I"], width: int, name: str) -> Float[Array, "*batch O"]:
-    initializer = hk.initializers.VarianceScaling(distribution="uniform")
-    return hk.Linear(width, w_init=initializer, name=name)(x)
+class Linear(hk.Linear):
+    purpose: Purpose | None = None
 
 
-def head(x: Float[Array, "*batch I"], width: int, name: str) -> Float[Array, "*batch O"]:
+def linear(
+    x: Float[Array, "*batch I"],
+    width: int,
+    name: str,
+    purpose: Purpose | None = None,
+    initializer: Any = None,
+) -> Float[Array, "*batch O"]:
+    initializer = initializer or hk.initializers.VarianceScaling(distribution="uniform")
+    layer = Linear(width, w_init=initializer, name=name)
+    layer.purpose = purpose
+    return layer(x)
+
+
+def head(
+    x: Float[Array, "*batch I"], width: int, name: str, purpose: Purpose | None = None
+) -> Float[Array, "*batch O"]:
     """An output layer. It starts at zero: no preference, no value."""
-    return hk.Linear(width, w_init=jnp.zeros, name=name)(x)
+    return linear(x, width, name, purpose, jnp.zeros)
 
 
 def embed(

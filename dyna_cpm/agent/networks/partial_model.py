@@ -5,9 +5,6 @@ import jax
 from jaxtyping import Array, Float, Int
 
 from dyna_cpm.agent.networks.layers import (
-    CHANGE_HEAD,
-    REWARD_HEAD,
-    VALUE_HEAD,
     embed,
     head,
     layer_norm_relu,
@@ -37,12 +34,13 @@ class PartialModel(hk.Module):
         logits = head(h, self._backdoor.indices, "backdoor")
         if self._is_relative:
             # The mean over z has a head of its own, so that a rare z's error stays out of it.
-            gaps = GAP_SCALE * head(h, len(logits), CHANGE_HEAD)
+            gaps = GAP_SCALE * head(h, len(logits), "change_value_head", "change of value")
             centre = jax.lax.stop_gradient(jax.nn.softmax(logits)) @ gaps
-            anchor = head(h, 1, f"mean_{CHANGE_HEAD}") + gaps - centre
+            anchor = head(h, 1, "mean_change_value_head", "change of value") + gaps - centre
         else:
-            anchor = head(h, len(logits), VALUE_HEAD)
-        return Prediction(head(h, 1, REWARD_HEAD)[0], head(h, 1, "end")[0], logits, anchor)
+            anchor = head(h, len(logits), "value_head", "value")
+        reward = head(h, 1, "reward_head", "reward")[0]
+        return Prediction(reward, head(h, 1, "end")[0], logits, anchor)
 
     def layer_parameters(self, h: Float[Array, "H"], index: Int[Array, ""]) -> Float[Array, "P"]:
         """Of the component of p(layer|h) that `index` names. They start close, but not equal."""
@@ -80,7 +78,9 @@ class SimulationHeads(hk.Module):
         return head(jax.nn.relu(x), self._backdoor.spec.num_actions, "logits")
 
     def value(self, h: Float[Array, "H"]) -> Float[Array, "Z"]:
-        return head(h, self._backdoor.indices, CHANGE_HEAD if self._is_relative else VALUE_HEAD)
+        if self._is_relative:
+            return head(h, self._backdoor.indices, "change_value_head", "change of value")
+        return head(h, self._backdoor.indices, "value_head", "value")
 
 
 def _embed_view(z: View, indices: int, width: int) -> Float[Array, "H"]:

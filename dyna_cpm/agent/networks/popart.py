@@ -1,4 +1,4 @@
-"""The units in which the networks give rewards and values, so that learning is scale-free.
+"""PopArt: the units in which the networks give rewards and values.
 
 Units follow the data, and the output layers are rewritten to keep their predictions as they were
 (van Hasselt et al., 2016, "Learning values across many orders of magnitude").
@@ -7,10 +7,11 @@ Units follow the data, and the output layers are rewritten to keep their predict
 from typing import NamedTuple
 
 import haiku as hk
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dyna_cpm.agent.networks.layers import CHANGE_HEAD, REWARD_HEAD, VALUE_HEAD
+from dyna_cpm.agent.networks.roles import Role, Roles
 
 SMALLEST_UNIT = 1e-15
 
@@ -41,16 +42,16 @@ class PopArt(NamedTuple):
         return self.value_mean + self.value * output
 
 
-def convert(params: hk.Params, old: PopArt, new: PopArt) -> hk.Params:
+def convert(params: hk.Params, roles: Roles, old: PopArt, new: PopArt) -> hk.Params:
     """Parameters that predict in `new` units what `params` predicted in `old` ones."""
 
-    def convert_one(module: str, name: str, x: Array) -> Array:
-        if module.endswith(REWARD_HEAD):
+    def convert_one(x: Array, role: Role) -> Array:
+        if role.purpose == "reward":
             return x * (old.reward / new.reward)
-        if module.endswith(VALUE_HEAD):
-            has_mean = name == "b" and not module.endswith(CHANGE_HEAD)
-            shift = (old.value_mean - new.value_mean) / new.value if has_mean else 0.0
-            return x * (old.value / new.value) + shift
-        return x
+        if role.purpose not in ("value", "change of value"):
+            return x
+        has_mean = role.purpose == "value" and not role.is_kernel
+        shift = (old.value_mean - new.value_mean) / new.value if has_mean else 0.0
+        return x * (old.value / new.value) + shift
 
-    return hk.data_structures.map(convert_one, params)
+    return jax.tree.map(convert_one, params, roles)

@@ -16,9 +16,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.learning.batch import pick
 from dyna_cpm.agent.networks.actor_critic import blank_memory
+from dyna_cpm.agent.networks.roles import Roles, noting
 from dyna_cpm.agent.offline.columns import Columns, Row
 from dyna_cpm.agent.offline.history_network import MAX_ONE_HOT, HistoryNetwork, Outlook
-from dyna_cpm.agent.policy import batch_of
+from dyna_cpm.core import trees
 from dyna_cpm.core.sampling import choose
 from dyna_cpm.core.settings import NetworkSettings
 from dyna_cpm.core.types import NEVER_LOGIT, Memory
@@ -51,11 +52,12 @@ class HistoryModel:
     settings: NetworkSettings = field(metadata={"static": True})
     params: hk.Params | None = None
 
-    def init(self, example: Transition, key: PRNGKeyArray) -> hk.Params:
-        """`example` is one lane."""
+    def init(self, example: Transition, key: PRNGKeyArray, roles: Roles | None = None) -> hk.Params:
+        """`example` is one lane. `roles` is filled in."""
 
         def touch_every_layer(net: HistoryNetwork) -> None:
-            s, _ = net.unroll(blank_memory(self.settings), example.row)
+            with noting({} if roles is None else roles, acts=True):
+                s, _ = net.unroll(blank_memory(self.settings), example.row)
             net.logger_logits(s)
             net.outlook(h := net.act(s, example.action))
             net.mixture(g := net.following(h, example.outcome), example.row)
@@ -65,7 +67,7 @@ class HistoryModel:
         return self._transform(touch_every_layer).init(key)
 
     def blank_memory(self, lanes: int) -> Memory:
-        return batch_of(blank_memory(self.settings), lanes)
+        return trees.zeros(blank_memory(self.settings), lanes)
 
     def unroll(self, memory: Memory, rows: Row) -> tuple[Float[Array, "B T S"], Memory]:
         return jax.vmap(lambda *lane: self._call(lambda net: net.unroll(*lane)))(memory, rows)
@@ -156,13 +158,19 @@ def model_loss(
     model = replace(model, params=params)
     s, memory = model.unroll(memory, windows.row)
     losses = jnp.where(windows.weight > 0, model.surprise(s, windows), 0.0)
-    return jnp.mean(windows.weight * losses) + SPARSITY * _lasso(model), memory
+    return jnp.mean(windows.weight * losses) + SPARSITY * _lasso(model, windows), memory
 
 
-def _lasso(model: HistoryModel) -> Float[Array, ""]:
+def _lasso(model: HistoryModel, windows: Transition) -> Float[Array, ""]:
     """A group lasso on each number that the LSTM reads, so that it can ignore idle ones."""
     assert model.params is not None
-    (layer,) = (x for name, x in model.params.items() if name.endswith("encoder/input"))
+    roles: Roles = {}
+    jax.eval_shape(
+        lambda: model.init(jax.tree.map(lambda x: x[0], windows), jax.random.key(0), roles)
+    )
+    (layer,) = (
+        model.params[x] for x in roles if any(r.purpose == "input" for r in roles[x].values())
+    )
     sizes = [size for size in model.columns.shape.sizes if size <= MAX_ONE_HOT]
     numbers = layer["w"][sum(sizes) :][: model.columns.shape.numbers]
     # Layer normalisation makes the weights' scale free, so only their proportions count.

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.networks.actor_critic import ActorCritic, blank_memory
 from dyna_cpm.agent.networks.inputs import Inputs
-from dyna_cpm.agent.policy import batch_of
+from dyna_cpm.core import trees
 from dyna_cpm.core.settings import NetworkSettings
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import NEVER_LOGIT, Memory, Percept
@@ -56,7 +56,7 @@ class RecurrentPolicy:
         return self._transform().init(key, blank_memory(self.settings), seen)
 
     def blank_memory(self, lanes: int) -> Memory:
-        return batch_of(blank_memory(self.settings), lanes)
+        return trees.zeros(blank_memory(self.settings), lanes)
 
     def unroll(
         self, memory: Memory, seen: Seen

@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from dyna_cpm.app.jax_setup import command, find_env
 from dyna_cpm.core.errors import UserError, check
 from dyna_cpm.core.settings import Fraction, Seed
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder
-from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.reporting.summary import Summary
 from dyna_cpm.tabular.behaviors import named_behavior
 from dyna_cpm.tabular.partial_models import TooDeepError, best_model_value
@@ -30,6 +30,7 @@ class Analysis(Summary):
     """Why a model's value is missing."""
 
 
+@command
 def analyze(
     env: PathLike,
     *,

@@ -10,11 +10,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from dyna_cpm.app.jax_setup import command, find_env, prepare_jax
 from dyna_cpm.app.runs.plan import check_bounded
 from dyna_cpm.core.errors import UserError, check, suggest
 from dyna_cpm.core.settings import Count, Fraction, Seed
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder
-from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.reporting.estimates import Estimate
 from dyna_cpm.reporting.summary import Summary
 from dyna_cpm.tabular.behaviors import named_behavior
@@ -45,6 +45,7 @@ class Baselines(Summary):
     methods: dict[str, Result]
 
 
+@command
 def baselines(
     env: PathLike,
     *,
@@ -85,7 +86,6 @@ def baselines(
     table = named_behavior(mdp, behavior or entry.own_behavior, epsilon, discount)
 
     from dyna_cpm.app.studies.parallel import run_all
-    from dyna_cpm.core.runtime import prepare_jax
     from dyna_cpm.tabular.baselines import METHODS, Task, start_values
 
     names = re.findall(r"[^\s,]+", methods) if isinstance(methods, str) else list(methods)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dyna_cpm.app.commands.in_env import Evaluation
 from dyna_cpm.app.commands.on_log import Contender, refuse_flags, users_models
-from dyna_cpm.app.commands.trial import Evaluation
+from dyna_cpm.app.jax_setup import command
 from dyna_cpm.app.runs.run_folder import RunFolder
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder
@@ -29,6 +30,7 @@ class Calibration(Performance):
     deciles: list[Bin] = field(metadata=DETAIL)
 
 
+@command
 def calibrate(
     run: PathLike,
     *,

@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from dyna_cpm.app.commands.behaviors import ready_to_act
 from dyna_cpm.app.config import Request
+from dyna_cpm.app.jax_setup import command, find_env, prepare_jax
 from dyna_cpm.app.runs.plan import find_behavior
 from dyna_cpm.core.errors import UserError, check
 from dyna_cpm.core.storage import PathLike, check_absent
-from dyna_cpm.envs.catalog import find_env
 
 EpisodeCount = Annotated[int, Field(ge=1, le=10_000_000)]
 
@@ -27,6 +26,7 @@ class Collection:
         return f"Wrote {self.episodes:,} episodes, {self.env_steps:,} decisions, to {self.log}"
 
 
+@command
 def collect(
     env: Any,
     *,
@@ -60,14 +60,14 @@ def collect(
     check_absent(path)
     name = entry.own_behavior if behavior is None else os.fspath(behavior)
     experiment = request.resolve(entry, {"behavior": name})
-    source = ready_to_act(find_behavior(entry, name, epsilon, experiment.discount), entry, epsilon)
+    fixed = find_behavior(entry, experiment)
+    assert fixed is not None
 
     from dyna_cpm.app.collecting import log_columns
-    from dyna_cpm.app.runs.session import build_behavior
-    from dyna_cpm.core.runtime import prepare_jax
+    from dyna_cpm.app.runs.building import build_policy
 
     prepare_jax()
-    built = build_behavior(source, experiment, entry.spec)
+    built = build_policy(fixed, entry.spec)
     columns, valid = log_columns(entry.build(), built, episodes, seed)
     write_log(path, columns, valid)
     return Collection(path, episodes, int(valid.sum()))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dyna_cpm.app.commands.on_log import Contender, discount_of, read_for, users_models
+from dyna_cpm.app.jax_setup import command
 from dyna_cpm.core.errors import UserError, check
 from dyna_cpm.core.settings import Seed
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 MAX_POLICIES = 20
 
 
+@command
 def compare(
     *policies: Any,
     log: Source,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dyna_cpm.app.commands.load_policy import load_policy
+from dyna_cpm.app.jax_setup import command
 from dyna_cpm.core.errors import UserError, check, printable
 from dyna_cpm.core.settings import Seed
 from dyna_cpm.core.storage import PathLike, check_absent, creating
@@ -34,6 +35,7 @@ class Decisions:
         return "\n".join(map(printable, lines))
 
 
+@command
 def decide(
     run: PathLike,
     table: Source,

@@ -3,9 +3,17 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dyna_cpm.app.commands.on_log import Contender, discount_of, refuse_flags, users_models
+from dyna_cpm.app.commands.in_env import Evaluation
+from dyna_cpm.app.commands.on_log import (
+    Contender,
+    discount_of,
+    refuse_flags,
+    users_estimator,
+    users_models,
+    with_own_estimate,
+)
 from dyna_cpm.app.commands.searching import SearchRequest
-from dyna_cpm.app.commands.trial import Evaluation
+from dyna_cpm.app.jax_setup import command
 from dyna_cpm.core.settings import Planner
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.data.layout import Layout, Names, Renames, Source
@@ -16,6 +24,7 @@ if TYPE_CHECKING:
     from dyna_cpm.ope.summaries import LogValue
 
 
+@command
 def evaluate(
     run: Any,
     *,
@@ -25,6 +34,8 @@ def evaluate(
     depth: int | None = None,
     simulations: int | None = None,
     backdoor: str | type | None = None,
+    best: bool = False,
+    deterministic: bool = False,
     episodes: int | None = None,
     gif: bool = False,
     discount: float | None = None,
@@ -32,6 +43,7 @@ def evaluate(
     seeds: int | None = None,
     reward_model: Any = None,
     logger_model: Any = None,
+    estimator: Any = None,
     columns: Renames = None,
     observations: Names = None,
     categories: Names = None,
@@ -50,6 +62,8 @@ def evaluate(
         depth: Of the search, counting decisions and chances. Default: 3; for mcts, the model's.
         simulations: Of mcts, for each decision. Default: 50.
         backdoor: The run's own, named again for a search if it is your code.
+        best: Take the best checkpoint of a run with --evaluate-every, not the last.
+        deterministic: Always take the likeliest action.
         episodes: How many to play. Default: as many as fit a budget of steps.
         gif: Also save one episode, as episode.gif.
         discount: Default: the run's own, else 0.99.
@@ -57,6 +71,7 @@ def evaluate(
         seeds: How many of a trained run's agents to use. Default: all.
         reward_model: For one-step logs, your own regressor, as module:name. It serves the value.
         logger_model: The same for a classifier of the logger's actions.
+        estimator: One of your own, as module:name. It is reported as estimates.own.
         columns: The log's own column names, as in action=choice,reward=profit,prob_=p_.
         observations: The columns seen before acting, or patterns such as x_*. Default: obs_*.
         categories: Observation columns whose numbers are labels, not quantities.
@@ -68,6 +83,7 @@ def evaluate(
     check_vacant(out)
     if log is not None:
         search = {"planner": planner, "depth": depth, "simulations": simulations}
+        search |= {"best": best or None, "deterministic": deterministic or None}
         refuse_flags(
             "does not go with --log", env=env, episodes=episodes, gif=gif or None, **search
         )
@@ -75,15 +91,21 @@ def evaluate(
             columns, observations, categories, decimal, last_row_ends, drop_incomplete
         )
         users = users_models(reward_model, logger_model)
+        own = users_estimator(estimator)
         contender = Contender.of(run, seeds)
         discount = discount_of([contender], discount)
         assessed = contender.assess(log, layout, discount, seed, users)
-        return _on_log(contender.name, assessed, discount, out)
-    refuse_flags("goes only with --log", reward_model=reward_model, logger_model=logger_model)
+        return _on_log(contender.name, assessed, discount, own, out)
+    refuse_flags(
+        "goes only with --log",
+        reward_model=reward_model,
+        logger_model=logger_model,
+        estimator=estimator,
+    )
     evaluation = Evaluation.check(run, env, discount, seed, seeds, episodes)
     search = SearchRequest.check(evaluation.run, planner, depth, simulations, backdoor)
-    evaluation = replace(evaluation, search=search)
-    _ = evaluation.players  # A search may yet be refused, and should leave no folder behind.
+    evaluation = replace(evaluation, search=search, best=best, deterministic=deterministic)
+    _ = evaluation.policies  # A search may yet be refused, and should leave no folder behind.
     performance, _ = evaluation.perform(new_folder(out, "evaluate"))
 
     from dyna_cpm.reporting.report import publish
@@ -94,7 +116,9 @@ def evaluate(
     return performance
 
 
-def _on_log(name: str, assessed: "Assessed", discount: float, out: PathLike | None) -> "LogValue":
+def _on_log(
+    name: str, assessed: "Assessed", discount: float, estimator: Any, out: PathLike | None
+) -> "LogValue":
     from dyna_cpm.ope import briefing, exhibits
     from dyna_cpm.ope.summaries import LogValue
     from dyna_cpm.reporting.report import publish
@@ -105,6 +129,7 @@ def _on_log(name: str, assessed: "Assessed", discount: float, out: PathLike | No
         new_folder(out, "evaluate"),
     )
     summary = LogValue.of(folder, engine, valuation, behavior, discount, changes, candidate.notes)
+    summary = with_own_estimate(summary, estimator, valuation)
     if summary.verdict == "not shown":
         outlook = briefing.outlook_of(engine, candidate.policies, valuation, behavior, discount)
         summary = summary.with_outlook(outlook)

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dyna_cpm.app.commands.in_env import Evaluation
 from dyna_cpm.app.commands.on_log import read_for_values, users_models
-from dyna_cpm.app.commands.trial import Evaluation
 from dyna_cpm.app.config import Config, Request
+from dyna_cpm.app.jax_setup import command, find_env, prepare_jax
 from dyna_cpm.app.runs.run_folder import RunFolder
 from dyna_cpm.core.errors import UserError, check, printable
 from dyna_cpm.core.settings import LogExperiment, LogSettings, Preset, RuleCount
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder, unfinished
 from dyna_cpm.data.layout import Layout, Names, Renames, Source, name_of_source
-from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.entry import DEFAULT_DISCOUNT, EnvEntry
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ BACKDOORS = ("intended-action", "probabilities", "none")
 PRESETS = ("default", "one-step")
 
 
+@command
 def improve(
     log: Source,
     *,
@@ -85,7 +86,7 @@ def improve(
         "log": _constraints(budget, rules),
     }
     request = Request.read(config, LogExperiment, **flags)
-    request.refuse(ONLINE_ONLY, "has no meaning for a log")
+    request.refuse([*ONLINE_ONLY, "encoder", "init", "evaluate_every"], "has no meaning for a log")
     check_vacant(out, redoes=True)
     entry = None if env is None else find_env(env)
     name = name_of_source(log)
@@ -112,9 +113,10 @@ def improve(
     from rich.console import Console
 
     from dyna_cpm.app.runs.policy_file import save_ensemble
-    from dyna_cpm.ope.improvement import improve_on, resolve
+    from dyna_cpm.ope.improvement import improve_on
 
-    experiment = resolve(request, data, given)
+    prepare_jax()
+    experiment = request.resolve_for(data, given)
     run = RunFolder(new_folder(out, f"improve-{Path(name).stem}", redoes=True))
     print(printable(f"Learning in {run.path}"), file=sys.stderr)
     with run.locked(), Console(stderr=True).status("Fitting, learning and valuing"):

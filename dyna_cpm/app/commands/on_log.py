@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dyna_cpm.app.jax_setup import prepare_jax
 from dyna_cpm.app.runs.run_folder import RunFolder
 from dyna_cpm.core.errors import UserError, check, origin
 from dyna_cpm.core.importing import NAME_IN_MODULE, import_named
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from dyna_cpm.data.log import Log
     from dyna_cpm.ope.assessing import Assessed
     from dyna_cpm.ope.candidates import Candidate
+    from dyna_cpm.ope.estimators import Estimator, Valuation
+    from dyna_cpm.ope.summaries import LogValue
     from dyna_cpm.ope.users_models import UsersModels
 
 
@@ -61,7 +64,7 @@ class Contender:
             policy = policy.folder
         if not isinstance(policy, str | os.PathLike):
             name = getattr(policy, "__name__", type(policy).__name__)
-            is_loaded = isinstance(policy, ImprovedPolicy) and not policy.has_fallback
+            is_loaded = isinstance(policy, ImprovedPolicy) and policy.is_as_saved
             return cls(policy.ensemble if is_loaded else policy, name)
         if not Path(name := os.fspath(policy)).exists():
             if name.startswith(ALWAYS):
@@ -75,7 +78,7 @@ class Contender:
 
     def candidate(self, log: "Log") -> "Candidate":
         from dyna_cpm.app.runs.checkpoint import load_agents
-        from dyna_cpm.core.runtime import prepare_jax
+        from dyna_cpm.core import trees
         from dyna_cpm.ope import candidates
         from dyna_cpm.ope.ensemble import Ensemble
 
@@ -86,7 +89,7 @@ class Contender:
             return candidates.from_constant(self.policy, log)
         if not isinstance(self.policy, RunFolder):
             return candidates.from_users_policy(self.policy, self.name, log)
-        agents = load_agents(self.policy.checkpoint).select(slice(self.seeds))
+        agents = trees.select(load_agents(self.policy.checkpoint), slice(self.seeds))
         return candidates.from_agents(agents.architecture, agents.weights, log)
 
     def assess(
@@ -138,3 +141,25 @@ def _import(name: str, kind: str) -> Any:
         return found() if isinstance(found, type) else found
     except Exception as error:
         raise UserError(f"The {kind} {name} raised {origin(error)}.") from error
+
+
+def users_estimator(estimator: Any) -> Any:
+    """An object, a class, or the name of either as module:name."""
+    if isinstance(estimator, str):
+        estimator = _import(estimator, "estimator")
+    estimator = estimator() if isinstance(estimator, type) else estimator
+    if not (estimator is None or callable(estimator)):
+        raise UserError("An estimator is called with a log, nuisances and the discount.")
+    return estimator
+
+
+def with_own_estimate(
+    summary: "LogValue", estimator: "Estimator | None", valuation: "Valuation"
+) -> "LogValue":
+    if estimator is None:
+        return summary
+    try:
+        own = valuation.by(estimator, summary.discount).estimate
+    except Exception as error:
+        raise UserError(f"The estimator raised {origin(error)}.") from error
+    return replace(summary, estimates=replace(summary.estimates, own=own))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dyna_cpm.app.jax_setup import command
 from dyna_cpm.core.errors import UserError, suggest
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.data.layout import Layout, Names, Renames, name_of_source
@@ -45,6 +46,7 @@ class PredictiveState(Summary):
         return [(code(a, self.actions), code(o, self.observations)) for a, o in steps]
 
 
+@command
 def psr(
     source: PathLike,
     *,

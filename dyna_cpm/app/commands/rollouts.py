@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from dyna_cpm.app.commands.trial import Evaluation
-from dyna_cpm.app.config import backdoor_name
+from dyna_cpm.app.commands.in_env import Evaluation
+from dyna_cpm.app.jax_setup import command, prepare_jax
 from dyna_cpm.app.runs.run_folder import RunFolder
 from dyna_cpm.core.errors import UserError, check
+from dyna_cpm.core.importing import name_of
 from dyna_cpm.core.storage import PathLike, check_vacant, new_folder
 from dyna_cpm.reporting.summary import Summary
 
@@ -26,6 +27,7 @@ class Rollouts(Summary):
     samples: int
 
 
+@command
 def rollouts(
     run: PathLike,
     *,
@@ -64,25 +66,23 @@ def rollouts(
         Evaluation.check(run, env, None, seed, 1, None),
         experiment.simulation.model_depth,
     )
-    evaluation.run.check_named_again(experiment.backdoor, backdoor_name(backdoor))
+    evaluation.run.check_named_again(experiment.backdoor, name_of(backdoor))
     steps = steps or trained
 
     from dyna_cpm.app.runs.checkpoint import load_agents
-    from dyna_cpm.core.runtime import prepare_jax
+    from dyna_cpm.core import trees
     from dyna_cpm.reporting.report import Exhibit, publish
     from dyna_cpm.reporting.storyboard import frame_grid, save_film
     from dyna_cpm.rollout.imagining import KINDS, after_context, imagine, real_frames, watch
 
     prepare_jax()
-    agents = load_agents(evaluation.run.checkpoint, experiment.backdoor).select(
-        slice(index, index + 1)
-    )
-    footage = watch(evaluation.env.build(), agents, CANDIDATES, context + steps, seed)
+    agent = trees.select(load_agents(evaluation.run.checkpoint, experiment.backdoor), index)
+    footage = watch(evaluation.built_env, agent, CANDIDATES, context + steps, seed)
     # The first episode that leaves something to imagine.
     lengths = footage.running.sum(1).clip(max=context + min(steps, ENOUGH_STEPS))
     if lengths.max() <= context:
         raise UserError(f"The episodes ended within {lengths.max()} frames. Lower --context.")
-    footage, agent = footage.only(int(lengths.argmax())), agents.select(0)
+    footage = footage.only(int(lengths.argmax()))
     real = real_frames(agent, footage)
     rows = {"Real": real}
     for kind, label in KINDS.items():

@@ -1,16 +1,18 @@
 """The flags that make a saved agent act by a search in its model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dyna_cpm.app.commands.on_log import refuse_flags
-from dyna_cpm.app.config import Request, backdoor_name
+from dyna_cpm.app.config import Request
 from dyna_cpm.app.runs.run_folder import RunFolder
 from dyna_cpm.core.errors import UserError
+from dyna_cpm.core.importing import name_of
 from dyna_cpm.core.settings import Experiment, Planner
-from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON, named_behavior
+from dyna_cpm.tabular.behaviors import epsilon_of
 
 if TYPE_CHECKING:
+    from dyna_cpm.agent.planner import Searching
     from dyna_cpm.agent.policy import AgentPolicy
 
 
@@ -40,27 +42,21 @@ class SearchRequest:
                 "the log supports. Leave --planner out."
             )
         if planner or backdoor:
-            run.check_named_again(stored.backdoor, backdoor_name(backdoor))
+            run.check_named_again(stored.backdoor, name_of(backdoor))
         return cls(run, stored.model_copy(update=flags))
 
-    def load(self, seeds: int | slice) -> "AgentPolicy":
-        from dyna_cpm.agent.planner import Search
+    def load(self, seeds: int | slice, best: bool = False) -> "AgentPolicy | Searching":
+        from dyna_cpm.agent.planner import Search, Searching
         from dyna_cpm.app.runs.checkpoint import load_agents
+        from dyna_cpm.core import trees
 
-        searches = self.asked.planner is not None
-        kind = self.asked.backdoor if searches else None
-        agents = load_agents(self.run.checkpoint, kind).select(seeds)
-        if not searches:
+        asked = self.asked
+        agents = load_agents(self.run.agents(best), asked.backdoor if asked.planner else None)
+        agents, epsilon = trees.select(agents, seeds), asked.acting.epsilon_end
+        if asked.planner is None:
             return agents
-        at_once = agents.seeds if isinstance(seeds, slice) else 1
-        search = Search.of(agents.architecture, self.asked, self._epsilon(), at_once)
-        return replace(agents, search=search)
-
-    def _epsilon(self) -> float:
-        """With which the model's experience was gathered."""
-        name, epsilon = self.asked.behavior, self.asked.epsilon
-        if name is None:
-            return self.asked.acting.epsilon_end
-        if name == "default" and (mdp := self.run.read_env(self.asked).mdp):
-            return named_behavior(mdp, name, epsilon, self.asked.discount).epsilon
-        return 1.0 if name == "uniform" else DEFAULT_EPSILON if epsilon is None else epsilon
+        if asked.behavior is not None:
+            mdp = self.run.read_env(asked).mdp if asked.behavior == "default" else None
+            epsilon = epsilon_of(asked.behavior, asked.epsilon, mdp)
+        at_once = trees.count(agents) if isinstance(seeds, slice) else 1
+        return Searching(agents, Search.of(agents.architecture, asked, epsilon, at_once))

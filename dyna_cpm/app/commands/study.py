@@ -3,16 +3,30 @@
 import importlib
 
 from dyna_cpm.app.config import Config, Request
+from dyna_cpm.app.jax_setup import command, prepare_jax
 from dyna_cpm.app.studies import OF_THE_PAPER, ON_LOGS, OWN_DISCOUNT, STUDIES, WITHOUT_AGENTS
 from dyna_cpm.core.errors import UserError, require, suggest
 from dyna_cpm.core.settings import Experiment, LogExperiment
 from dyna_cpm.core.storage import PathLike, new_folder
 from dyna_cpm.reporting.summary import Summary
 
-FIXED = ("env", "behavior", "epsilon", "backdoor", "preset", "sweep", "planner", "bonus", "options")
+FIXED = (
+    "env",
+    "behavior",
+    "epsilon",
+    "backdoor",
+    "preset",
+    "sweep",
+    "planner",
+    "bonus",
+    "options",
+    "init",
+    "evaluate_every",
+)
 """What a study varies or fixes itself."""
 
 
+@command
 def study(
     name: str,
     *,
@@ -59,6 +73,7 @@ def study(
         require("gymnasium", "all", "The study 'logs'")
         require("icu_sepsis", "all", "The study 'logs'")
     folder = new_folder(out, f"study-{name}")
+    prepare_jax()
     module = importlib.import_module(f"dyna_cpm.app.studies.{name.replace('-', '_')}")
     if paper_size:
         request = request.under(getattr(module, "PAPER", {}))

@@ -1,26 +1,30 @@
 """`train`: learn by acting, or from another behavior's experience alone."""
 
 import os
-import re
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from dyna_cpm.app.commands.behaviors import ready_to_act
+from dyna_cpm.app.commands.in_env import Evaluation
 from dyna_cpm.app.commands.on_log import refuse_flags
-from dyna_cpm.app.commands.trial import Evaluation
-from dyna_cpm.app.config import Config, Request, backdoor_name, read_sweep
+from dyna_cpm.app.config import Config, Request, read_sweep
+from dyna_cpm.app.jax_setup import command, prepare_jax
+from dyna_cpm.app.runs import cluster
 from dyna_cpm.app.runs.interrupts import deferred_interrupt
 from dyna_cpm.app.runs.plan import Plan, plan_training
-from dyna_cpm.app.runs.run_folder import RunFolder
+from dyna_cpm.app.runs.run_folder import Header, RunFolder
 from dyna_cpm.core.errors import Interrupted, UserError, check, require
+from dyna_cpm.core.importing import name_of
 from dyna_cpm.core.presets import FRAME_STEPS, Changes
 from dyna_cpm.core.settings import Bonus, Count, Planner, Preset
 from dyna_cpm.core.storage import PathLike, new_folder, write_atomically
 from dyna_cpm.reporting.performance import Performance
+from dyna_cpm.reporting.summary import Summary
 
 
+@command
 def train(
     env: Any = None,
     *,
@@ -28,6 +32,8 @@ def train(
     behavior: PathLike | None = None,
     epsilon: float | None = None,
     backdoor: str | type | None = None,
+    encoder: str | type | None = None,
+    init: PathLike | Summary | None = None,
     planner: Planner | None = None,
     depth: int | None = None,
     simulations: int | None = None,
@@ -41,6 +47,8 @@ def train(
     sweep: str | Changes | None = None,
     config: Config = None,
     resume: bool = False,
+    evaluate_every: int | None = None,
+    callback: Callable[[Any], object] | None = None,
     tensorboard: bool = False,
     devices: int | None = None,
     coordinator: str | None = None,
@@ -56,6 +64,8 @@ def train(
         behavior: Learn from this policy's experience alone: default, uniform, optimal or a run.
         epsilon: That behavior's chance of acting uniformly. Default: its own, else 0.1.
         backdoor: intended-action (the default), none (non-causal), others joined by +, or my:Class.
+        encoder: Your own network from an observation to features, as my_module:Class.
+        init: Start from the agent of this run, of train or of improve.
         planner: Let a search choose the intended action: expectimax or mcts.
         depth: Of the search, counting decisions and chances. Default: 3; for mcts, the model's.
         simulations: Of mcts, for each decision. Default: 50.
@@ -69,6 +79,8 @@ def train(
         sweep: Values to try side by side, as in optimizer.learning_rate=0.001,0.003.
         config: A TOML file of settings. Flags win over it.
         resume: Go on from the last checkpoint in --out, or of this environment's newest run.
+        evaluate_every: Steps between evaluations. The best agent is kept, for --best.
+        callback: Called with a `Progress` after each chunk of updates.
         tensorboard: Also write the metrics as TensorBoard events, in the run's folder.
         devices: How many share the seeds, or else each batch. Default: as many as the seeds fill.
         coordinator: To train with several processes: the first one's HOST:PORT, or slurm.
@@ -81,7 +93,12 @@ def train(
         steps=steps,
         behavior=None if behavior is None else os.fspath(behavior),
         epsilon=epsilon,
-        backdoor=backdoor_name(backdoor),
+        backdoor=name_of(backdoor),
+        encoder=name_of(encoder),
+        init=None
+        if init is None
+        else os.fspath(init.folder if isinstance(init, Summary) else init),
+        evaluate_every=evaluate_every,
         options=options or None,
         bonus=bonus,
         planner=planner,
@@ -96,27 +113,46 @@ def train(
     if frames:
         request = request.under({"frames": {"steps": FRAME_STEPS}})
     check(Count, devices, "--devices")
-    _join(coordinator, processes, process_id, out)
+    if not (callback is None or callable(callback)):
+        raise UserError(f"callback is {callback!r}. Give a function of one argument.")
+    if coordinator is None:
+        refuse_flags("needs a --coordinator", processes=processes, process_id=process_id)
+    elif out is None:
+        raise UserError("--coordinator needs an --out that every process can read. Name one.")
+    else:
+        cluster.join(coordinator, processes, process_id)
     plan = plan_training(request, env, out, resume)
     if tensorboard or (plan.resumed and plan.resumed.tensorboard.is_dir()):
         require("tensorboardX", "tensorboard", "TensorBoard output")
-    return _carry_out(plan, devices, tensorboard, out)
+    return _carry_out(plan, request, devices, callback, tensorboard, out)
 
 
 def _carry_out(
-    plan: Plan, devices: int | None, tensorboard: bool, out: PathLike | None
+    plan: Plan,
+    request: Request,
+    devices: int | None,
+    callback: Callable[[Any], object] | None,
+    tensorboard: bool,
+    out: PathLike | None,
 ) -> Performance:
+    from dyna_cpm.app.progress import progress_bars
+    from dyna_cpm.app.runs.building import build_loop, build_source
+    from dyna_cpm.app.runs.checkpoint import find_encoder, load_agents
     from dyna_cpm.app.runs.memory import compile_if_it_fits
-    from dyna_cpm.app.runs.session import build_loop, progress_bars, train_in
-    from dyna_cpm.core.runtime import device_name, prepare_jax
+    from dyna_cpm.app.runs.session import Session
+    from dyna_cpm.core.runtime import device_name
     from dyna_cpm.rollout.processes import is_first, wait_for_all
 
     prepare_jax()
-    behavior = ready_to_act(plan.behavior, plan.env, plan.experiment.epsilon)
-    loop = build_loop(plan.env.build(), behavior, plan.experiment, devices)
+    find_encoder(plan.experiment.encoder, imports="encoder" in request.changes)
+    env, earlier = plan.env.build(), plan.earlier_checkpoint
+    if earlier and plan.experiment.encoder:
+        load_agents(earlier)  # It refuses another encoder.
+    env = Header.read(earlier).as_trained(env, plan.experiment.agents) if earlier else env
+    loop = build_loop(build_source(env, plan.behavior, plan.experiment), plan.experiment, devices)
     with progress_bars() as bars:
         bars.add_task("compiling", total=None)
-        compile_if_it_fits(loop)
+        compile_if_it_fits(loop, plan.experiment)
     # No process may write before all have looked at the folder.
     wait_for_all()
     label = plan.env.file.stem if plan.env.file else plan.env.name
@@ -124,13 +160,13 @@ def _carry_out(
         new_folder(out, label) if is_first() else Path(out or "").expanduser()
     )
     with run.locked() if is_first() else nullcontext():
-        doing, where = "Resuming" if plan.resumed else "Training in", loop.sharing.mesh.size
+        doing, where = "Resuming" if plan.resumed else "Training in", loop.sharing.devices
         print(f"{doing} {run.path}, on {where} x {device_name()}", file=sys.stderr)
         try:
             with deferred_interrupt() as should_stop:
                 if is_first():
                     _record(plan, run, tensorboard)
-                if not train_in(run, loop, should_stop)[1]:
+                if Session(run, plan, env, loop, callback).train(should_stop):
                     raise KeyboardInterrupt
             return _report(plan, run, is_first())
         except KeyboardInterrupt:
@@ -138,27 +174,9 @@ def _carry_out(
             raise Interrupted(f"Stopped. To resume from the last checkpoint: {command}") from None
 
 
-def _join(
-    coordinator: str | None, processes: int | None, process_id: int | None, out: PathLike | None
-) -> None:
-    if coordinator is None:
-        return refuse_flags("needs a --coordinator", processes=processes, process_id=process_id)
-    if out is None:
-        raise UserError("--coordinator needs an --out that every process can read. Name one.")
-    is_address = re.fullmatch(r".+:\d+", coordinator) and process_id in range(processes or 0)
-    if not (is_address or (coordinator == "slurm" and "SLURM_STEP_NODELIST" in os.environ)):
-        raise UserError(
-            "--coordinator must be slurm, in a job started by srun, or else HOST:PORT with "
-            "--processes N and a --process-id from 0 to N - 1."
-        )
-    from dyna_cpm.rollout.processes import join
-
-    join(coordinator, processes, process_id)
-
-
 def _record(plan: Plan, run: RunFolder, tensorboard: bool) -> None:
     """Stores what a later process needs to go on. A summary of fewer steps no longer holds."""
-    from dyna_cpm.app.runs.checkpoint import copy_agent
+    from dyna_cpm.app.runs.checkpoint import load_agents, save_agents
 
     if plan.resumed and run.read_experiment() != plan.experiment:
         for outdated in ("summary.json", "report.html"):
@@ -166,8 +184,9 @@ def _record(plan: Plan, run: RunFolder, tensorboard: bool) -> None:
     run.write_experiment(plan.experiment)
     if plan.env.file and not run.mdp_copy.exists():
         write_atomically(run.mdp_copy, plan.env.file.read_bytes())
-    if isinstance(plan.behavior, Path) and not run.behavior_copy.exists():
-        copy_agent(plan.behavior, run.behavior_copy)
+    source = plan.behavior and plan.behavior.intent
+    if isinstance(source, Path) and not run.behavior_copy.exists():
+        save_agents(run.behavior_copy, Header.read(source), load_agents(source))
     if tensorboard:
         run.tensorboard.mkdir(exist_ok=True)
 
@@ -180,7 +199,7 @@ def _report(plan: Plan, run: RunFolder, writes: bool) -> Performance:
     evaluation = Evaluation(
         run, experiment, plan.env, experiment.discount, experiment.seed, experiment.agents
     )
-    performance, _ = evaluation.perform(run.path)
+    performance, _ = evaluation.perform(run.path, against_random=True)
     if writes:
         settings = [name for name, _ in experiment.variants]
         is_own = experiment.behavior is None and experiment.bonus is None

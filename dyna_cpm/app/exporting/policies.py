@@ -57,8 +57,8 @@ def from_ensemble(ensemble: Ensemble) -> onnx.ModelProto:
     return graph.model({"actions": json.dumps(schema.actions)})
 
 
-def from_agent(strategy: AgentPolicy) -> onnx.ModelProto:
-    graph, architecture = Graph(), strategy.architecture
+def from_agent(agent: AgentPolicy) -> onnx.ModelProto:
+    graph, architecture = Graph(), agent.architecture
     spec, inputs = architecture.spec, []
     for part in spec.parts:
         is_mask = spec.masked and part is spec.parts[-1]
@@ -71,8 +71,8 @@ def from_agent(strategy: AgentPolicy) -> onnx.ModelProto:
 
     def act(inputs: list[Any], memory: Any, first: Any, previous: Any) -> tuple[Any, Any]:
         observation = pack(spec, inputs, xp=jnp) if spec.parts else inputs[0]
-        policy, _, memory = strategy.decide(memory, Percept(observation, first, previous))
-        return policy, memory
+        output, memory = agent.step(memory, Percept(observation, first, previous))
+        return output.intent, memory
 
     with jax.enable_x64(False):
         blank = architecture.blank_memory()

@@ -1,34 +1,34 @@
-"""A policy from a log at work: in an environment, and for a user's own program."""
+"""A policy from `improve`, for a program of the user's."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
 
 from dyna_cpm.app.policies.saved import SavedPolicy
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.data.decisions import TablePolicy
-from dyna_cpm.data.env_terms import env_actions, from_env
-from dyna_cpm.data.schema import Label, UnknownCategoryError
-from dyna_cpm.data.translation import placed
-from dyna_cpm.ope.arrays import PerAction, Rows
+from dyna_cpm.data.schema import Label
+from dyna_cpm.ope.arrays import PerAction, PerRow, Rows
 from dyna_cpm.ope.ensemble import UNKNOWN, Belief, Ensemble
 
 
 class ImprovedPolicy(SavedPolicy):
     """A policy from `improve`."""
 
-    def __init__(self, ensemble: Ensemble, seed: int | None, fallback: Label | None):
-        super().__init__(ensemble.schema.actions, seed)
+    def __init__(
+        self, ensemble: Ensemble, seed: int | None, fallback: Label | None, deterministic: bool
+    ):
+        super().__init__(ensemble.schema.actions, seed, deterministic)
+        if deterministic and ensemble.description.is_budgeted:
+            raise UserError("This policy keeps to its budget by drawing. Leave deterministic out.")
         self.ensemble, self._blank = ensemble, ensemble.blank_belief(1)
         self._episode_column = ensemble.description.columns.get("episode", "episode")
         self._fallback = None if fallback is None else self._action_index(fallback, "fallback")
 
     @property
-    def has_fallback(self) -> bool:
-        return self._fallback is not None
+    def is_as_saved(self) -> bool:
+        return self._fallback is None and not self.deterministic
 
     @property
     def _is_sequential(self) -> bool:
@@ -37,73 +37,65 @@ class ImprovedPolicy(SavedPolicy):
     def _decide(
         self, memory: Any, observation: Any, mask: Any, previous: int | None
     ) -> tuple[np.ndarray, float, Any]:
-        ensemble, schema = self.ensemble, self.ensemble.schema
+        past = np.array([previous is None]), np.array([previous or 0])
         memory = self._blank if memory is None else memory
-        allowed = schema.allowed(observation) & self._allowed_by(mask)
-        try:
-            past = np.array([previous is None]), np.array([previous or 0])
-            at = ensemble.situations(schema.parse(observation), allowed[None], *past)
-        except UnknownCategoryError:
-            if self._fallback is None or not allowed[self._fallback]:
-                raise
-            belief = memory.given(np.array([previous is None]), np.array([previous or 0]))
-            policy = np.eye(len(allowed))[self._fallback]
-            return policy, float("nan"), memory._replace(joint=belief[..., None] * policy)
-        (policy,), (value,), memory = ensemble.act(memory, *at)
+        (policy,), (value,), memory = self._decide_rows(memory, [observation], [mask], *past)
         return policy, float(value), memory
 
-    def on_tables(self) -> TablePolicy:
+    def _decide_batch(
+        self, memory: Any, observations: Any, mask: Any, first: Any, previous: Any
+    ) -> tuple[Any, Any, Any]:
+        if not isinstance(first, np.ndarray):
+            raise UserError("A policy from a log runs in NumPy. To compile it, export it to ONNX.")
+        rows = _rows(observations)
+        if len(rows) != len(first):
+            raise UserError(f"There are {len(rows)} observations, and memory for {len(first)}.")
+        masks = [None] * len(rows) if mask is None else mask
+        return self._decide_rows(memory, rows, masks, first, previous)
+
+    def _decide_rows(
+        self, memory: Belief, rows: list[Any], masks: Any, *past: np.ndarray
+    ) -> tuple[PerAction, PerRow, Belief]:
+        schema, parsed, allowed = self.ensemble.schema, [], []
+        for row, mask in zip(rows, masks, strict=True):
+            allowed.append(schema.allowed(row) & self._allowed_by(mask))
+            has_fallback = self._fallback is not None and allowed[-1][self._fallback]
+            parsed.append(schema.parse(row, takes_unknown=bool(has_fallback)))
+        seen = {name: np.concatenate([row[name] for row in parsed]) for name in parsed[0]}
+        policy, value, _, memory = self._act(self.ensemble, memory, seen, np.array(allowed), *past)
+        return policy, value, memory
+
+    def _act(
+        self, ensemble: Ensemble, memory: Belief, *rows: Any
+    ) -> tuple[PerAction, PerRow, Rows, Belief]:
+        """Also says which rows are unlike the log."""
+        at, novelty = ensemble.situations(*rows)
+        policy, value, memory = ensemble.act(memory, at, novelty)
+        if self._fallback is not None:
+            is_chosen = (novelty >= UNKNOWN) & at.available[:, self._fallback]
+            policy[is_chosen] = np.arange(len(self.actions)) == self._fallback
+            value[is_chosen] = np.nan
+        return policy, value, novelty > 0, memory
+
+    def _blank_batch(self, episodes: int) -> Belief:
+        return self.ensemble.blank_belief(episodes)
+
+    def _on_tables(self) -> TablePolicy:
         ensemble, description = self.ensemble.without_values(), self.ensemble.description
 
         def step(memory: Belief | None, *rows: Any) -> tuple[PerAction, Rows, Belief]:
-            at, novelty = ensemble.situations(*rows)
-            memory = memory or ensemble.blank_belief(len(novelty))
-            policy, _, memory = ensemble.act(memory, at, novelty)
-            if self._fallback is not None:
-                is_chosen = (novelty >= UNKNOWN) & at.available[:, self._fallback]
-                policy[is_chosen] = np.arange(len(self.actions)) == self._fallback
-            return policy, novelty > 0, memory
+            memory = memory or ensemble.blank_belief(len(rows[1]))
+            policy, _, is_novel, memory = self._act(ensemble, memory, *rows)
+            return policy, is_novel, memory
 
         blank = None if description.one_step else ensemble.blank_belief
         return TablePolicy(ensemble.schema, step, blank, ensemble.has_memory, description.columns)
 
 
-@dataclass(frozen=True)
-class EnsembleDecider:
-    """Plays in an environment. Each episode follows one member."""
-
-    ensemble: Ensemble
-    spec: EnvSpec
-
-    def blank_memory(self, episodes: Int[np.ndarray, "N"]) -> tuple:
-        return episodes % len(self.ensemble), self.ensemble.blank_memory(len(episodes))
-
-    def decide(self, memory: tuple, percepts: Any) -> tuple[np.ndarray, np.ndarray, tuple]:
-        member, states = memory
-        policies, values, states = decide_in_env(self.ensemble, states, self.spec, percepts)
-        episodes = np.arange(len(member))
-        return policies[member, episodes], values[member, episodes], (member, states)
-
-
-def decide_in_env(
-    ensemble: Ensemble, memory: list[Any], spec: EnvSpec, percepts: Any
-) -> tuple[Float[np.ndarray, "K N A"], Float[np.ndarray, "K N"], list[Any]]:
-    """`Ensemble.step`, with observations and actions as in an environment."""
-    observations, first, previous = percepts
-    actions, allowed = env_actions(ensemble.schema, spec), spec.allowed(observations)
-    if allowed is None:
-        allowed = np.ones((len(first), spec.num_actions), bool)
-    if not allowed[:, actions].any(1).all():
-        raise UserError("The environment allows only actions that the log never took.")
-    previous = np.argmax(previous[:, None] == actions, axis=1)
-    seen = from_env(ensemble.schema, spec, observations)
-    at = ensemble.situations(seen, allowed[:, actions], first, previous)
-    policies, values, memory = ensemble.step(memory, *at)
-    return np.stack([placed(x, actions, spec.num_actions) for x in policies]), values, memory
-
-
-def tabulate(ensemble: Ensemble, spec: EnvSpec) -> Float[np.ndarray, "K S A"]:
-    """Each member's probabilities in each state of a tabular MDP, with no past to remember."""
-    states = np.arange(spec.num_states or 0)
-    percepts = states, states >= 0, 0 * states
-    return decide_in_env(ensemble, ensemble.blank_memory(len(states)), spec, percepts)[0]
+def _rows(observations: Any) -> list[Any]:
+    """Of a table, a mapping of columns, or a sequence."""
+    if not (isinstance(observations, Mapping) or hasattr(observations, "columns")):
+        return list(observations)
+    names = list(getattr(observations, "columns", observations))
+    columns = (observations[name] for name in names)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -8,18 +8,22 @@ import dm_env
 import numpy as np
 from jaxtyping import Bool, Float
 
+from dyna_cpm.core.arrays import greedy, namespace
 from dyna_cpm.core.errors import UserError
+from dyna_cpm.core.sampling import choose
 from dyna_cpm.data.decided_tables import with_decisions
 from dyna_cpm.data.decisions import TablePolicy
 from dyna_cpm.data.layout import Layout, Renames, Source
 from dyna_cpm.data.schema import as_mapping
+
+ONLY_STEPS = "A policy over options decides only one step at a time. Use its act method."
 
 
 class PolicyDecision(NamedTuple):
     action: Any
     probabilities: Float[np.ndarray, "A"]
     """In the order of the policy's `actions`."""
-    value: float
+    value: Any
     """The discounted return that the policy expects from here."""
 
 
@@ -27,14 +31,15 @@ class PolicyMemory(NamedTuple):
     """What a policy carries from one step of an episode to the next."""
 
     state: Any
-    action: int
+    action: Any
+    """The last one's place in `actions`."""
 
 
 class SavedPolicy(ABC):
-    """Samples from the learned action probabilities, with no exploration added."""
+    """Draws from the learned probabilities, or takes the likeliest. It adds no exploration."""
 
-    def __init__(self, actions: Sequence[Any], seed: int | None):
-        self.actions = list(actions)
+    def __init__(self, actions: Sequence[Any], seed: int | None, deterministic: bool):
+        self.actions, self.deterministic = list(actions), deterministic
         self._memory: PolicyMemory | None = None
         self._episode_column, self._episode = "episode", None
         self._rng = np.random.default_rng(seed)
@@ -68,7 +73,52 @@ class SavedPolicy(ABC):
         )
 
     def on_tables(self) -> TablePolicy:
-        raise UserError("A policy over options decides only step by step. Use its act method.")
+        policy = self._on_tables()
+
+        def step(*rows: Any) -> tuple:
+            probabilities, *rest = policy.step(*rows)
+            return self._as_followed(probabilities), *rest
+
+        return policy._replace(step=step)
+
+    def initial_memory(self, episodes: int) -> PolicyMemory:
+        """For `step_batch`. An action of -1 marks an episode that has yet to begin."""
+        return PolicyMemory(self._blank_batch(episodes), np.full(episodes, -1, np.int32))
+
+    def step_batch(
+        self,
+        memory: PolicyMemory,
+        observations: Any,
+        first: Any = False,
+        key: Any = None,
+        action_mask: Any = None,
+    ) -> tuple[PolicyDecision, PolicyMemory]:
+        """One decision in each of N episodes. For a run of train it works under `jax.jit`.
+
+        Args:
+            memory: From `initial_memory`, or from the previous call.
+            observations: As for `step`, with a first axis of N on every array.
+            first: Which of them begin a new episode.
+            key: A JAX key for the draws. Under `jit` it is needed, unless `deterministic`.
+            action_mask: Which actions are allowed, where the observations do not say.
+        """
+        first = (memory.action < 0) | first | (not self._is_sequential)
+        probabilities, value, state = self._decide_batch(
+            memory.state, observations, action_mask, first, memory.action * ~first
+        )
+        probabilities = self._as_followed(probabilities)
+        xp, shape = namespace(probabilities), value.shape
+        if key is not None:
+            import jax
+
+            draws = jax.random.uniform(key, shape, np.float32)
+        elif xp is np or self.deterministic:
+            draws = xp.asarray(self._rng.random(shape, np.float32))
+        else:
+            raise UserError("Under jit, step_batch would repeat its draws. Give it a key.")
+        index = xp.asarray(choose(probabilities, draws), np.int32)
+        decision = PolicyDecision(xp.asarray(self.actions)[index], probabilities, value)
+        return decision, PolicyMemory(state, index)
 
     def step(
         self,
@@ -99,6 +149,7 @@ class SavedPolicy(ABC):
         probabilities, value, state = self._decide(
             state, timestep.observation, action_mask, previous
         )
+        probabilities = self._as_followed(probabilities)
         index = int(self._rng.choice(len(probabilities), p=probabilities))
         return PolicyDecision(self.actions[index], probabilities, value), PolicyMemory(state, index)
 
@@ -111,6 +162,20 @@ class SavedPolicy(ABC):
         self, memory: Any, observation: Any, mask: Any, previous: int | None
     ) -> tuple[np.ndarray, float, Any]:
         """Probabilities, value and new memory. `previous` is None at the start of an episode."""
+
+    def _decide_batch(
+        self, memory: Any, observations: Any, mask: Any, first: Any, previous: Any
+    ) -> tuple[Any, Any, Any]:
+        raise UserError(ONLY_STEPS)
+
+    def _blank_batch(self, episodes: int) -> Any:
+        raise UserError(ONLY_STEPS)
+
+    def _on_tables(self) -> TablePolicy:
+        raise UserError(ONLY_STEPS)
+
+    def _as_followed(self, probabilities: Any) -> Any:
+        return greedy(probabilities) if self.deterministic else probabilities
 
     def _allowed_by(self, mask: Any) -> Bool[np.ndarray, "A"]:
         allowed = np.ones(len(self.actions), bool) if mask is None else np.asarray(mask, bool)

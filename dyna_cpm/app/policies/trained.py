@@ -1,33 +1,67 @@
 """An agent from `train`, for use outside the training loop."""
 
-from functools import partial
+import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from dyna_cpm.agent.policy import AgentPolicy, batch_of
+from dyna_cpm.agent.planner import Searching
+from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.policies.saved import SavedPolicy
+from dyna_cpm.core import trees
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.protocols import Policy
+from dyna_cpm.core.settings import Experiment
+from dyna_cpm.core.spec import EnvSpec, Shape
 from dyna_cpm.core.types import Memory, Percept
 from dyna_cpm.data.decisions import TablePolicy
 from dyna_cpm.data.env_terms import schema_of, to_env
 from dyna_cpm.data.schema import Observations
-from dyna_cpm.envs.packing import SpecError, as_array, faults, pack, take_apart
+from dyna_cpm.envs.mdp import Mdp
+from dyna_cpm.envs.packing import SpecError, as_array, check_shape, faults, pack, take_apart
+from dyna_cpm.rollout.policies import step_each
 from dyna_cpm.tabular.options import Options
+
+
+def saved_policy(
+    policy: AgentPolicy | Searching,
+    experiment: Experiment,
+    mdp: Mdp | None,
+    seed: int | None = None,
+    deterministic: bool = False,
+) -> SavedPolicy:
+    trained = TrainedPolicy(policy, seed, deterministic)
+    if not (experiment.options and mdp):
+        return trained
+    return OptionPolicy(trained, Options.of(mdp, experiment.discount), mdp.num_actions, seed)
 
 
 class TrainedPolicy(SavedPolicy):
     """An agent from `train`."""
 
-    def __init__(self, strategy: AgentPolicy, seed: int | None = None):
-        self._spec, self._blank = strategy.architecture.spec, strategy.architecture.blank_memory()
-        super().__init__(self._spec.actions, seed)
-        self.strategy, self._forward = strategy, partial(_forward, strategy)
+    def __init__(self, policy: AgentPolicy | Searching, seed: int | None, deterministic: bool):
+        self.pure, self._blank = policy, policy.init()
+        """As the library has it."""
+        self.agent = policy.policy if isinstance(policy, Searching) else policy
+        self._spec = self.agent.architecture.spec
+        super().__init__(self._spec.actions, seed, deterministic)
 
-    def on_tables(self) -> TablePolicy:
+    def _blank_batch(self, episodes: int) -> Memory:
+        return trees.zeros(self._blank, episodes)
+
+    def _decide_batch(
+        self, memory: Any, observations: Any, mask: Any, first: Any, previous: Any
+    ) -> tuple[Any, Any, Any]:
+        percepts = Percept(self._check(observations, mask, first.shape), first, previous)
+        (intent, value, _), memory = step_each(self.pure, memory, percepts)
+        if not trees.is_traced(intent):
+            intent, value = np.asarray(intent), np.asarray(value)
+        return intent, value, memory
+
+    def _on_tables(self) -> TablePolicy:
         spec, schema = self._spec, schema_of(self._spec)
 
         def step(memory: Memory, seen: Observations, available: np.ndarray, *past: Any) -> tuple:
@@ -37,42 +71,42 @@ class TrainedPolicy(SavedPolicy):
             if not (spec.masked or available.all()):
                 raise UserError("This policy was trained without action masks. Leave them out.")
             percepts = Percept(to_env(schema, spec, seen, available), *past)
-            policy, _, memory = _forward_batch(self.strategy, memory, percepts)
-            return np.asarray(policy, float), np.zeros(len(available), bool), memory
+            output, memory = step_each(self.pure, memory, percepts)
+            return np.asarray(output.intent, float), np.zeros(len(available), bool), memory
 
-        has_memory = self.strategy.architecture.settings.memory
-        return TablePolicy(schema, step, partial(batch_of, self._blank), has_memory, {})
+        has_memory = self.agent.architecture.settings.memory
+        return TablePolicy(schema, step, self._blank_batch, has_memory, {})
 
     def _decide(
         self, memory: Any, observation: Any, mask: Any, previous: int | None
     ) -> tuple[np.ndarray, float, Any]:
         past = np.array([previous is None, previous or 0], np.int32)
         memory = self._blank if previous is None else memory
-        output, memory = self._forward(memory, self._check(observation, mask), past)
+        output, memory = _forward(self.pure, memory, self._check(observation, mask), past)
         output = np.asarray(output, float)
         return output[:-1] / output[:-1].sum(), float(output[-1]), memory
 
-    def _check(self, observation: Any, mask: Any) -> Any:
-        if mask is not None and not self._spec.masked:
+    def _check(self, observation: Any, mask: Any, leading: Shape = ()) -> Any:
+        """Under `jit` only the shapes can be checked."""
+        spec = self._spec
+        if mask is not None and not spec.masked:
             raise UserError("This policy was trained without action masks. Leave action_mask out.")
-        if self._spec.parts:
-            return _packed(self._spec, observation, mask)
-        if self._spec.num_states is not None:
-            return np.int32(_index(observation, self._spec.num_states, "The observation"))
-        array, shape = np.asarray(observation), self._spec.observation_shape
-        if array.shape != shape or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        try:
+            if spec.parts:
+                return _packed(spec, take_apart(spec, observation, mask), leading)
+            return _plain(spec, observation, leading)
+        except SpecError as error:
+            hint = " Pass the mask as action_mask=." if spec.masked and mask is None else ""
             raise UserError(
-                f"The observation must hold finite numbers in shape {shape}; this one holds "
-                f"{array.dtype} in shape {array.shape}."
-            )
-        return array.astype(np.float32)
+                f"The policy was given {error}. It takes {spec.describe()}.{hint}"
+            ) from None
 
 
 class OptionPolicy(SavedPolicy):
     """An agent from `train --options`. It gives the environment's own actions, one at a time."""
 
     def __init__(self, chooser: TrainedPolicy, options: Options, actions: int, seed: int | None):
-        super().__init__(range(actions), seed)
+        super().__init__(range(actions), seed, chooser.deterministic)
         self._chooser, self._options, self._choices = chooser, options, options.choices
 
     def _decide(
@@ -81,7 +115,7 @@ class OptionPolicy(SavedPolicy):
         """The probabilities are those of the option that is running, once it has been drawn."""
         inner, choice, option = memory or (None, None, None)
         chances, value, following = self._chooser._decide(inner, observation, mask, choice)
-        state = int(np.asarray(observation).item())
+        chances, state = self._as_followed(chances), int(np.asarray(observation).item())
         if option is None or self._options.stops[state, option]:
             inner, choice = following, int(self._rng.choice(len(chances), p=chances))
             option = self._choices[state, choice]
@@ -89,35 +123,40 @@ class OptionPolicy(SavedPolicy):
         return np.eye(len(self.actions))[action], value, (inner, choice, option)
 
 
-def _packed(spec: EnvSpec, observation: Any, mask: Any) -> tuple:
-    try:
-        values = zip(spec.parts, take_apart(spec, observation, mask), strict=True)
-        packed = pack(spec, [as_array(part, value) for part, value in values])
-        for fault, found in faults(spec, packed, np.True_).items():
-            if found:
-                raise SpecError(fault)
-    except SpecError as error:
-        hint = " Pass the mask as action_mask=." if spec.masked and mask is None else ""
-        raise UserError(
-            f"The policy was given {error}. It takes {spec.describe()}.{hint}"
-        ) from None
+def _packed(spec: EnvSpec, values: list[Any], leading: Shape) -> tuple:
+    pairs = list(zip(spec.parts, values, strict=True))
+    if trees.is_traced(values):
+        for part, value in pairs:
+            check_shape(part, jnp.shape(value), leading)
+        return pack(spec, [*map(jnp.asarray, values)], leading, jnp)
+    packed = pack(spec, [as_array(part, value, leading) for part, value in pairs], leading)
+    for fault, found in faults(spec, packed, np.ones(leading, bool)).items():
+        if found.any():
+            raise SpecError(fault)
     return packed
 
 
-def _index(value: Any, count: int, name: str) -> int:
-    array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "iuf" or array.item() not in range(count):
-        raise UserError(f"{name} is {value!r}; it must be a whole number from 0 to {count - 1}.")
-    return int(array.item())
+def _plain(spec: EnvSpec, observation: Any, leading: Shape) -> Any:
+    """Of a built-in environment: one array, or the number of a state."""
+    is_traced, states = trees.is_traced(observation), spec.num_states
+    array, shape = observation if is_traced else np.asarray(observation), spec.observation_shape
+    array = array.reshape(leading) if states and array.size == math.prod(leading) else array
+    if array.shape != (*leading, *shape) or array.dtype.kind not in "biuf":
+        raise SpecError(f"{array.dtype} in shape {array.shape}")
+    if not (
+        is_traced
+        or (
+            (array % 1 == 0) & (array >= 0) & (array < states) if states else np.isfinite(array)
+        ).all()
+    ):
+        raise SpecError(f"the state {array}, outside 0 to {states - 1}" if states else "a NaN")
+    return array.astype(np.int32 if states else np.float32)
 
 
 @jax.jit
 def _forward(
-    strategy: AgentPolicy, memory: Memory, observation: Array, past: Array
+    policy: Policy, memory: Memory, observation: Array, past: Array
 ) -> tuple[Float[Array, "A+1"], Memory]:
     """The probabilities and then the value, in one array: a transfer costs more than the sums."""
-    policy, value, memory = strategy.decide(memory, Percept(observation, past[0] > 0, past[1]))
-    return jax.numpy.append(policy, value), memory
-
-
-_forward_batch = jax.jit(jax.vmap(AgentPolicy.decide, (None, 0, 0)))
+    output, memory = policy.step(memory, Percept(observation, past[0] > 0, past[1]))
+    return jnp.append(output.intent, output.value), memory

@@ -4,18 +4,21 @@ import jax
 
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.runtime import free_memory
-from dyna_cpm.rollout.loop import Loop
+from dyna_cpm.core.settings import Experiment
+from dyna_cpm.rollout.fit import Loop
+from dyna_cpm.rollout.sharing import Sharing
 
 
-def compile_if_it_fits(loop: Loop) -> None:
+def compile_if_it_fits(loop: Loop, experiment: Experiment) -> None:
     """Shapes give the size of the state at once, and the compiler that of an update."""
-    shapes, experiment = loop.state_shapes(), loop.experiment
+    shapes, sharing = loop.state_shapes(), loop.sharing
+    assert isinstance(sharing, Sharing)
     sizes = {
         "replay.capacity": _bytes(shapes.experience.replay),
         "acting.environments": _bytes(shapes.experience.actors),
         "network.width": _bytes(shapes.learner),
     }
-    mesh, share = loop.sharing.mesh, loop.sharing.mesh.size if loop.sharing.by_seed else 1
+    mesh, share = sharing.mesh, sharing.mesh.size if sharing.by_seed else 1
     # The devices of a CPU share one memory, in which a checkpoint then joins their parts.
     copies = 1 if mesh.local_devices[0].memory_stats() else len(mesh.local_devices)
     free = free_memory()

@@ -1,10 +1,12 @@
 """A training run on disk. Nothing here needs JAX, and nothing read is ever executed."""
 
+import importlib.metadata
 import json
 import os
+import platform
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from dyna_cpm.app.jax_setup import find_env
 from dyna_cpm.core.errors import UserError
+from dyna_cpm.core.importing import is_passed
 from dyna_cpm.core.settings import (
     BackdoorKind,
     Experiment,
@@ -24,8 +28,14 @@ from dyna_cpm.core.settings import (
 )
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.storage import PathLike, check_version, write_atomically, write_json
-from dyna_cpm.envs.catalog import FROM_PYTHON, find_env, names_code
+from dyna_cpm.envs.catalog import FROM_PYTHON, names_code
 from dyna_cpm.envs.entry import EnvEntry
+from dyna_cpm.envs.normalizers import Moments
+from dyna_cpm.envs.pools import HostEnv
+
+PACKAGES = """dyna-cpm jax jaxlib dm-haiku rlax optax numpy scipy scikit-learn polars
+gymnasium pgx gymnax craftax jumanji minigrid bsuite"""
+"""Those whose version can change a run's numbers."""
 
 
 class Header(BaseModel):
@@ -38,6 +48,13 @@ class Header(BaseModel):
     seeds: int
     updates: int
     env_steps: int
+    encoder: str | None = None
+    probe: list[float] = []
+    """What that encoder gave on a fixed input."""
+    moments: list[Moments] = []
+    """Of each agent's normalising wrappers."""
+    best: list[tuple[float, int]] = []
+    """In the best checkpoint: each agent's score, and its steps until then."""
 
     @classmethod
     def read(cls, path: Path) -> "Header":
@@ -49,12 +66,26 @@ class Header(BaseModel):
         except (SafetensorError, KeyError, ValidationError) as error:
             raise damaged(path, error) from None
 
+    def as_trained(self, env: Any, agents: int) -> Any:
+        """`env`, with its normalising wrappers as these agents, taken in turn, left them."""
+        if not (self.moments and isinstance(env, HostEnv)):
+            return env
+        return replace(env, moments=[self.moments[k % self.seeds] for k in range(agents)])
+
     def check_fits(self, env: EnvEntry, what: str) -> None:
-        if self.spec.describe() != env.spec.describe():
+        if not self.spec.fits(env.spec):
             raise UserError(
                 f"{what} was trained for {self.spec.describe()}, but {env.name} has "
                 f"{env.spec.describe()}. Name an environment of the same shape."
             )
+
+
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in PACKAGES.split():
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found
 
 
 def damaged(path: Path, cause: object) -> UserError:
@@ -88,6 +119,15 @@ class RunFolder:
     @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "latest.safetensors"
+
+    @property
+    def best(self) -> Path:
+        return self.checkpoint.with_name("best.safetensors")
+
+    def agents(self, best: bool) -> Path:
+        if best and not self.best.is_file():
+            raise UserError(f"{self.path} has no best checkpoint. Train with --evaluate-every.")
+        return self.best if best else self.checkpoint
 
     @property
     def metrics(self) -> Path:
@@ -137,6 +177,9 @@ class RunFolder:
 
     def write_experiment(self, experiment: Experiment) -> None:
         write_json(self.config, experiment.model_dump())
+        path, now = self.path / "versions.json", _versions()
+        earlier = json.loads(path.read_bytes())["versions"] if path.exists() else []
+        write_json(path, {"versions": earlier if earlier[-1:] == [now] else [*earlier, now]})
 
     def read_experiment(self) -> Experiment:
         try:
@@ -162,7 +205,8 @@ class RunFolder:
 
     def check_named_again(self, stored: str, named: str | None) -> None:
         """For a job that needs the run's backdoor."""
-        if named is None and names_class(stored):
+        unknown = [x for x in stored.split("+") if names_class(x) and not is_passed(x)]
+        if named is None and unknown:
             raise UserError(
                 f"{self.path} was trained with a backdoor of your own, and opening a run imports "
                 f"no code. Name it again: --backdoor {stored}"
@@ -179,6 +223,7 @@ class RunFolder:
             return f"dyna_cpm.train(env{own}, resume=True, out={str(self.path)!r})"
         env = [experiment.env] if names_code(experiment.env) else []
         env += ["--backdoor", experiment.backdoor] if names_class(experiment.backdoor) else []
+        env += ["--encoder", experiment.encoder] if experiment.encoder else []
         return shlex.join(["dyna-cpm", "train", *env, "--resume", "--out", str(self.path)])
 
     def append_metrics(self, record: dict[str, Any]) -> None:

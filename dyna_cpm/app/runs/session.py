@@ -1,204 +1,211 @@
-"""Drives the loop in chunks, with a progress bar, metrics and checkpoints between them."""
+"""What `train` does between two chunks: metrics, evaluation, the callback and checkpoints."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from dyna_cpm.agent.planner import Search
+from dyna_cpm.agent.policy import AgentPolicy
+from dyna_cpm.app.policies.saved import SavedPolicy
+from dyna_cpm.app.policies.trained import saved_policy
+from dyna_cpm.app.progress import progress_bars
 from dyna_cpm.app.runs import checkpoint
-from dyna_cpm.app.runs.plan import BehaviorSource
+from dyna_cpm.app.runs.plan import Plan
 from dyna_cpm.app.runs.run_folder import Header, RunFolder
+from dyna_cpm.app.runs.warm_start import starting_from, weights_of
+from dyna_cpm.core import trees
 from dyna_cpm.core.errors import EnvError, NonFiniteError, UserError
-from dyna_cpm.core.settings import Experiment
-from dyna_cpm.core.spec import EnvSpec
-from dyna_cpm.core.types import Environment
+from dyna_cpm.core.protocols import Environment
 from dyna_cpm.envs.pools import HostEnv
-from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.rollout.behaviors import Behavior, FixedIntent, OtherAgent, OwnPolicy
-from dyna_cpm.rollout.explorer import Explorer
-from dyna_cpm.rollout.host_loop import HostLoop
-from dyna_cpm.rollout.loop import Loop, TrainState, architecture_for
+from dyna_cpm.rollout.evaluation import play
+from dyna_cpm.rollout.fit import Loop
+from dyna_cpm.rollout.host_source import HostSource
 from dyna_cpm.rollout.processes import anyone, is_first, to_host, wait_for_all
-from dyna_cpm.rollout.sources import Acting, ActingState
-from dyna_cpm.tabular.behaviors import DEFAULT_EPSILON
-from dyna_cpm.tabular.counts import Counts
-from dyna_cpm.tabular.optimism import InternalReward, Planning
+from dyna_cpm.rollout.sources import Metrics
+from dyna_cpm.rollout.updates import TrainState
 
-EXPLORER_SWEEPS = 16
-CHUNKS = 50
-MAX_CHUNK = 200
 CHECKPOINT_SHARE = 0.02
 """The share of the time that checkpoints may take."""
+EPISODES, HOST_EPISODES = 256, 32
+"""Of an evaluation during training."""
 
 Record = dict[str, Any]
 
 
-def build_loop(
-    env: Environment | HostEnv,
-    behavior: BehaviorSource,
-    experiment: Experiment,
-    devices: int | None = None,
-) -> Loop:
-    if not isinstance(env, HostEnv):
-        return Loop(experiment, build_acting(env, behavior, experiment), devices=devices)
-    if (devices or 1) > 1 or jax.process_count() > 1:
-        raise UserError(
-            f"{experiment.env} steps in Python and feeds one device. Leave --devices and "
-            "--coordinator out."
+@dataclass
+class Progress:
+    """What a callback is given after each chunk. It may be kept."""
+
+    metrics: Record
+    """This chunk's line of metrics.jsonl. But for `updates`, each entry is a list by agent."""
+    agents: AgentPolicy = field(repr=False)
+    """As the library has them, on an axis of agents."""
+    _plan: Plan = field(repr=False)
+    is_stopped: bool = field(default=False, repr=False)
+
+    @cached_property
+    def policy(self) -> SavedPolicy:
+        """The first agent, as `load_policy` would give it."""
+        return saved_policy(trees.select(self.agents, 0), self._plan.experiment, self._plan.env.mdp)
+
+    def stop(self) -> None:
+        """Saves a checkpoint and ends the run, which `resume` can take up."""
+        self.is_stopped = True
+
+
+@dataclass(frozen=True)
+class Session:
+    run: RunFolder
+    plan: Plan
+    env: Environment | HostEnv
+    loop: Loop
+    callback: Callable[[Progress], object] | None = None
+
+    def train(self, is_interrupted: Callable[[], bool]) -> bool:
+        """From the run's checkpoint, or afresh. Returns whether Ctrl-C ended it."""
+        state, due = self._first_state()
+        if any(anyone(is_interrupted())):
+            return True
+        total, done = self.loop.updates, Header.read(self.run.checkpoint).updates
+        steps = float(np.mean(to_host(state.experience.env_steps)))
+        chunks = closing(self.loop.fit(state))
+        with (
+            self._explained(),
+            chunks as fitting,
+            progress_bars() as bars,
+            self._writer(done) as write,
+        ):
+            bar = bars.add_task("training", total=total, completed=done)
+            for state, metrics in fitting:
+                record, every = _as_record(metrics), self.plan.experiment.evaluate_every
+                before, steps, done = steps, np.mean(record["env_steps"]), record["updates"]
+                if every and (steps // every > before // every or done == total):
+                    record["evaluation_score"] = self._evaluate(state)
+                write(record)
+                bars.update(bar, completed=done)
+                if scores := [x for x in record["training_score"] if x is not None]:
+                    bars.update(bar, description=f"training: score {np.mean(scores):.3g}")
+                flags = is_interrupted(), self._call_back(state, record), time.monotonic() >= due
+                interrupted, stopped, is_due = anyone(*flags)
+                if interrupted or stopped or is_due or done == total:
+                    due = self._save(state)
+                if interrupted or stopped:
+                    return interrupted and done < total
+        return False
+
+    def _first_state(self) -> tuple[TrainState, float]:
+        loop, experiment, path = self.loop, self.plan.experiment, self.run.checkpoint
+        if path.is_file():
+            updates = np.full(experiment.agents, Header.read(path).updates, np.int32)
+            state = checkpoint.load(path, loop.state_shapes()._replace(updates=None))
+            return loop.sharing.place(state._replace(updates=updates)), 0.0
+        if experiment.init is None:
+            state = loop.init()
+        else:
+            state = starting_from(
+                loop, weights_of(RunFolder.open(experiment.init), self.env, experiment)
+            )
+        return state, self._save(state)
+
+    def _call_back(self, state: TrainState, record: Record) -> bool:
+        if self.callback is None:
+            return False
+        progress = Progress(record, self.loop.policy(state), self.plan)
+        try:
+            self.callback(progress)
+        except Exception:
+            self._save(state)
+            raise
+        return progress.is_stopped
+
+    def _evaluate(self, state: TrainState) -> list[float]:
+        """Always on the same episodes, which are not those of the run's summary."""
+        agents, experiment, header = (
+            self.loop.policy(state),
+            self.plan.experiment,
+            self._header(state),
         )
-    return HostLoop(experiment, env, build_behavior(behavior, experiment, env.spec))
-
-
-def build_acting(env: Environment, behavior: BehaviorSource, experiment: Experiment) -> Acting:
-    if experiment.bonus is None:
-        built = build_behavior(behavior, experiment, env.spec)
-    else:
-        assert isinstance(env, TabularEnv)
-        outlook = InternalReward(experiment.bonus, experiment.acting.bonus_weight)
-        planning = Planning.of(outlook, Counts.empty(*env.reward.shape), experiment.discount)
-        built = Explorer(planning._replace(sweeps=EXPLORER_SWEEPS), experiment.acting.epsilon_end)
-    return Acting(env, built, experiment.acting, experiment.replay)
-
-
-def build_behavior(source: BehaviorSource, experiment: Experiment, spec: EnvSpec) -> Behavior:
-    if experiment.planner is not None:
-        at_once = experiment.agents * experiment.acting.environments
-        architecture, epsilon = architecture_for(spec, experiment), experiment.acting.epsilon_end
-        search = Search.of(architecture, experiment, epsilon, at_once)
-        return OwnPolicy(experiment.acting, search)
-    if source is None:
-        return OwnPolicy(experiment.acting)
-    if isinstance(source, Path):
-        epsilon = DEFAULT_EPSILON if experiment.epsilon is None else experiment.epsilon
-        first_seed = checkpoint.load_agents(source).select(0)
-        return OtherAgent(first_seed, jax.device_put(np.float32(epsilon)))
-    return FixedIntent.from_table(source)
-
-
-def progress_bars() -> Progress:
-    console = Console(stderr=True)
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-        console=console,
-        disable=not console.is_terminal,
-    )
-
-
-def run_chunks(loop: Loop, state: TrainState, done: int) -> Iterator[tuple[TrainState, Record]]:
-    """Yields the state and the metrics after each chunk. The next chunk consumes that state."""
-    total = loop.experiment.updates
-    chunk = min(math.ceil(total / CHUNKS), MAX_CHUNK)
-    while done < total:
-        start, done = done, min(total, (done // chunk + 1) * chunk)
-        state, sums = loop.run(state, start, done)
-        record: Record = {"updates": done, "env_steps": _env_steps(state)}
-        if "episodes" in sums:
-            pairs = zip(sums["score"], sums["episodes"], strict=True)
-            record["episodes"] = sums["episodes"].astype(int).tolist()
-            record["training_score"] = [float(score / n) if n else None for score, n in pairs]
-        record |= {
-            k: (v / (done - start)).tolist() for k, v in sums.items() if k.startswith("loss/")
-        }
-        yield state, record
-
-
-def train_in(
-    run: RunFolder, loop: Loop, should_stop: Callable[[], bool]
-) -> tuple[TrainState, bool]:
-    """Trains from the run's checkpoint, or afresh. Also says whether it reached the end."""
-    experiment = loop.experiment
-
-    def save(state: TrainState, updates: int) -> float:
-        """Returns the time at which the next checkpoint is due."""
-        began = time.monotonic()
-        header = Header(
-            spec=loop.architecture.spec,
-            network=experiment.network,
-            backdoor=experiment.backdoor,
-            frames=experiment.frames,
-            seeds=experiment.agents,
-            updates=updates,
-            env_steps=round(np.mean(_env_steps(state))),
-        )
-        whole = to_host(state)
+        env, episodes = self.env, EPISODES
+        if isinstance(env, HostEnv):
+            env, episodes = replace(env, moments=header.moments), HOST_EPISODES
+        # Without a discount to wait for, an episode stops at its time limit.
+        how = {"episodes": episodes, "threads": experiment.acting.threads}
+        scores = play(env, agents, 0.0, experiment.seed + experiment.agents, **how).score.mean(1)
+        steps = to_host(state.experience.env_steps)
+        header.best = [*zip(scores.tolist(), steps.tolist(), strict=True)]
         if is_first():
-            checkpoint.save(run.checkpoint, header, whole)
+            checkpoint.keep_best(self.run.best, header, agents)
+        return scores.tolist()
+
+    def _header(self, state: TrainState) -> Header:
+        experiment, source = self.plan.experiment, self.loop.source
+        return Header(
+            spec=self.loop.architecture.spec,
+            **experiment.model_dump(include={"network", "backdoor", "frames", "encoder"}),
+            seeds=experiment.agents,
+            updates=int(to_host(state.updates)[0]),
+            env_steps=round(np.mean(to_host(state.experience.env_steps))),
+            moments=source.moments() if isinstance(source, HostSource) else [],
+        )
+
+    def _save(self, state: TrainState) -> float:
+        """Returns the time at which the next checkpoint is due."""
+        began, header, whole = time.monotonic(), self._header(state), to_host(state)
+        if is_first():
+            header.probe = checkpoint.probe(
+                AgentPolicy(self.loop.architecture, whole.learner.weights)
+            )
+            checkpoint.save(self.run.checkpoint, header, whole._replace(updates=None))
         wait_for_all()
         return began + (time.monotonic() - began) / CHECKPOINT_SHARE
 
-    if run.checkpoint.is_file():
-        saved, due = Header.read(run.checkpoint).updates, 0.0
-        state = loop.sharing.place(checkpoint.load(run.checkpoint, loop.state_shapes()))
-    else:
-        saved, state = 0, loop.init()
-        due = save(state, 0)
-    if any(anyone(should_stop())):
-        return state, False
+    @contextmanager
+    def _writer(self, updates: int) -> Iterator[Callable[[Record], object]]:
+        """Gives a function that writes a record after those of the first `updates` updates."""
+        run, names = self.run, self.plan.experiment.agent_names
+        if not is_first():
+            yield lambda _: None
+            return
+        run.rewind_metrics(updates)
+        if not run.tensorboard.is_dir():
+            yield run.append_metrics
+            return
+        from dyna_cpm.app.runs.tensorboard import mirror
 
-    try:
-        with closing(loop), progress_bars() as bars, _recorder(run, loop, saved) as write:
-            bar = bars.add_task("training", total=experiment.updates, completed=saved)
-            for state, record in run_chunks(loop, state, saved):  # noqa: B020
-                bars.update(bar, completed=record["updates"])
-                if scores := [x for x in record.get("training_score", []) if x is not None]:
-                    bars.update(bar, description=f"training: score {np.mean(scores):.3g}")
-                write(record)
-                is_last = record["updates"] == experiment.updates
-                stop, is_due = anyone(should_stop() or is_last, time.monotonic() >= due)
-                if stop or is_due:
-                    saved = record["updates"]
-                    due = save(state, saved)
-                if stop:
-                    break
-    except NonFiniteError as error:
-        raise NonFiniteError(
-            f"{error} The last good checkpoint, from update {saved}, is kept in {run.path}. "
-            "Check the rewards, or lower optimizer.learning_rate."
-        ) from None
-    except EnvError as error:
-        raise EnvError(
-            f"{error} The checkpoint from update {saved} is kept. Mend the environment, then "
-            f"resume: {run.resume_command(experiment)}"
-        ) from error.__cause__
-    except jax.errors.JaxRuntimeError as error:
-        if jax.process_count() == 1:
-            raise
-        raise UserError(
-            f"The processes lost each other ({str(error).splitlines()[0][:200]}). The checkpoint "
-            f"from update {saved} is kept. Start them all again with --resume."
-        ) from error
-    return state, saved == experiment.updates
+        with mirror(run, [name.replace(" ", "-") for name in names]) as add:
+            yield lambda record: (run.append_metrics(record), add(record))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        def kept() -> str:
+            return f"checkpoint, from update {Header.read(self.run.checkpoint).updates}, is kept"
+
+        try:
+            yield
+        except NonFiniteError as error:
+            raise NonFiniteError(
+                f"{error} The last good {kept()} in {self.run.path}. Check the rewards, or lower "
+                "optimizer.learning_rate."
+            ) from None
+        except EnvError as error:
+            command = self.run.resume_command(self.plan.experiment)
+            mend = f"Mend the environment, then resume: {command}"
+            raise EnvError(f"{error} The {kept()}. {mend}") from error.__cause__
+        except jax.errors.JaxRuntimeError as error:
+            if jax.process_count() == 1:
+                raise
+            raise UserError(
+                f"The processes lost each other ({str(error).splitlines()[0][:200]}). The "
+                f"{kept()}. Start them all again with --resume."
+            ) from error
 
 
-@contextmanager
-def _recorder(run: RunFolder, loop: Loop, updates: int) -> Iterator[Callable[[Record], object]]:
-    """Gives a function that writes a record after those of the first `updates` updates."""
-    if not is_first():
-        yield lambda _: None
-        return
-    run.rewind_metrics(updates)
-    if not run.tensorboard.is_dir():
-        yield run.append_metrics
-        return
-    from dyna_cpm.app.runs.tensorboard import mirror
-
-    with mirror(run, [name.replace(" ", "-") for name in loop.experiment.agent_names]) as add:
-        yield lambda record: (run.append_metrics(record), add(record))
-
-
-def _env_steps(state: TrainState) -> list[int]:
-    """For each seed; 0 when the experience comes from a log."""
-    if isinstance(state.experience, ActingState):
-        return to_host(state.experience.env_steps).tolist()
-    return [0] * len(state.learner.weights.units.value_mean)
+def _as_record(metrics: Metrics) -> Record:
+    record: Record = {name: np.asarray(x).tolist() for name, x in metrics.items()}
+    scores = [None if np.isnan(x) else x for x in record["training_score"]]
+    return {"updates": record.pop("updates")[0]} | record | {"training_score": scores}

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.config import Request
 from dyna_cpm.app.studies.learners import Curve, compare
+from dyna_cpm.core import trees
 from dyna_cpm.core.settings import BACKDOORS
 from dyna_cpm.core.types import NEVER_LOGIT, Percept
 from dyna_cpm.envs.builtin.bears import HUG, START, VISIT_FOREST, bear_mdp
@@ -122,8 +122,8 @@ def with_distractors(mdp: Mdp, copies: int) -> Mdp:
 
 def _measure(curve: Curve, copies: int) -> Measured:
     rows, keys = [], jax.random.split(jax.random.key(0), SIMULATIONS)
-    for seed in range(curve.agents.seeds):
-        simulations = partial(_hug, curve.agents.select(seed), START * copies, keys)
+    for seed in range(trees.count(curve.agents)):
+        simulations = partial(_hug, trees.select(curve.agents, seed), START * copies, keys)
         returns, h, _ = jax.device_get(simulations())
         seconds = timeit.repeat(lambda f=simulations: jax.block_until_ready(f()), number=1)
         speed = SIMULATIONS * DEPTH / min(seconds) / 1e6
@@ -135,10 +135,10 @@ def _measure(curve: Curve, copies: int) -> Measured:
 @jax.jit
 @partial(jax.vmap, in_axes=(None, None, 0))
 def _hug(
-    strategy: AgentPolicy, start: Int[Array, ""], key: PRNGKeyArray
+    policy: AgentPolicy, start: Int[Array, ""], key: PRNGKeyArray
 ) -> tuple[Float[Array, ""], Float[Array, "H"], Float[Array, ""]]:
     """The return and the second h. The later steps are simulated only to be timed."""
-    agent, (draw_key, key) = Agent(strategy.architecture, strategy.weights), jax.random.split(key)
+    agent, (draw_key, key) = policy.agent, jax.random.split(key)
     s, _ = agent.perceive((), Percept(start, jnp.array(True), jnp.array(0)))
     always = jnp.where(jnp.arange(2) == HUG, 0.0, NEVER_LOGIT)
     draws = jax.random.uniform(draw_key, (DEPTH, 2))

@@ -130,6 +130,6 @@ def _compared(
     valuations = [x.valuation for x in assess(candidates, problem.discount, seed, UsersModels())]
     holds = []
     for first, second in combinations(range(len(truths)), 2):
-        gap = valuations[first].lead_over(valuations[second]).estimate
+        gap = valuations[first].gain_over(valuations[second]).estimate
         holds.append(gap.low - ROUNDING <= truths[first] - truths[second] <= gap.high + ROUNDING)
     return holds, truths[0]

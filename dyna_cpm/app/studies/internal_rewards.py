@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 
 from dyna_cpm.app.config import Request
 from dyna_cpm.app.studies.parallel import run_all
-from dyna_cpm.core.runtime import prepare_jax
 from dyna_cpm.envs.builtin.foraging import fish_or_bait, foraging, foraging_beliefs
 from dyna_cpm.envs.mdp import Mdp
 from dyna_cpm.envs.tabular import PartlySeen, TabularEnv
@@ -73,7 +72,6 @@ class RewardsStudy(Summary):
 
 
 def run(request: Request, folder: Path) -> RewardsStudy:
-    prepare_jax()
     settings = request.over({"env": "", "seeds": 8})
     search = partial(best_reward, lives=settings.seeds, seed=settings.seed)
     jobs = {

@@ -16,7 +16,7 @@ from dyna_cpm.data.translation import placed
 from dyna_cpm.ope.engine import constant_policy
 from dyna_cpm.ope.ensemble import Ensemble
 from dyna_cpm.ope.estimators import Valuation, value_of
-from dyna_cpm.ope.improvement import Improved, improve_on, resolve
+from dyna_cpm.ope.improvement import Improved, improve_on
 from dyna_cpm.ope.statements import Conclusion, conclude
 from dyna_cpm.reporting.estimates import Estimate
 
@@ -153,7 +153,7 @@ class Result:
 def learn(problem: Problem, request: Request, seed: int) -> Improved:
     settings = Request(request.file, request.file_name, {"seed": seed}, LogExperiment)
     given = {"env": "", "discount": problem.discount}
-    return improve_on(problem.log, resolve(settings, problem.log, given))
+    return improve_on(problem.log, settings.resolve_for(problem.log, given))
 
 
 def attempt(problem: Problem, request: Request, seed: int, compare: bool = False) -> Result:

@@ -4,31 +4,29 @@ As in MuZero, a model's policy imitates the behavior and its critic values it. S
 is no better than the pretrained one, and any gain is the search's.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.agent.networks.agent import Weights
-from dyna_cpm.agent.planner import Search
+from dyna_cpm.agent.planner import Search, Searching
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.config import Request
-from dyna_cpm.app.runs.session import build_acting, run_chunks
+from dyna_cpm.app.runs.building import build_loop, build_source
+from dyna_cpm.app.runs.plan import FixedBehavior
+from dyna_cpm.app.runs.warm_start import starting_from
 from dyna_cpm.app.studies.learners import LEARNERS
-from dyna_cpm.app.studies.parallel import check_not_stopped, run_all
-from dyna_cpm.core.runtime import prepare_jax
+from dyna_cpm.app.studies.parallel import check_not_stopped, fitted, run_all
+from dyna_cpm.core import trees
+from dyna_cpm.core.presets import IMITATION
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.reporting.estimates import Estimate
 from dyna_cpm.reporting.figures import GREY, LEARNER_STYLE, panels
 from dyna_cpm.reporting.report import Exhibit, publish
 from dyna_cpm.reporting.summary import DETAIL, Summary
-from dyna_cpm.rollout.behaviors import OtherAgent
 from dyna_cpm.rollout.evaluation import play
-from dyna_cpm.rollout.loop import Loop, TrainState
-from dyna_cpm.rollout.sources import Acting
 
 SIZES = {
     "steps": 700_000,
@@ -38,7 +36,7 @@ SIZES = {
     "epsilon": 0.25,
     "network": {"relative_values": True},
     "simulation": {"depth": 1, "overshoot": 4},
-    "loss": {"real": 1.0, "simulated": 0.0, "policy": 0.0, "imitation": 0.5},
+    **IMITATION,
 }
 PAPER = {
     "steps": 20_000_000,
@@ -77,7 +75,6 @@ class PacmanSearchStudy(Summary):
 
 
 def run(request: Request, folder: Path) -> PacmanSearchStudy:
-    prepare_jax()
     entry = find_env("mini-pacman")
     settings = request.resolve(entry, SIZES)
     changes = {"steps": max(1, round(PRETRAINING_SHARE * settings.steps)), "preset": "one-step"}
@@ -85,8 +82,8 @@ def run(request: Request, folder: Path) -> PacmanSearchStudy:
         changes, backdoor="none", seed=settings.seed, discount=settings.discount
     ).resolve(entry)
     own = own.model_copy(update={"network": settings.network})
-    loop = Loop(own, build_acting(env := entry.on_device(), None, own))
-    pretrained = loop.agents(run_all(partial(_finish, loop), [loop.init()], "pretraining")[0])
+    loop = build_loop(build_source(env := entry.build(), None, own), own)
+    ((pretrained, _),) = run_all(lambda loop: [*fitted(loop)][-1], [loop], "pretraining")
     baseline = Estimate.of(play(env, pretrained, own.discount, own.seed, 8 * EPISODES).score[0])
     both = run_all(
         partial(_learn_and_play, request, pretrained), ["causal", "non_causal"], "models"
@@ -123,35 +120,16 @@ def _learn_and_play(
 ) -> Float[np.ndarray, "players 2 seeds"]:
     """Scores, and errors of the predicted value."""
     entry = find_env("mini-pacman")
-    experiment, env = request.resolve(entry, SIZES, LEARNERS[name]), entry.on_device()
+    experiment, env = request.resolve(entry, SIZES, LEARNERS[name]), entry.build()
     epsilon = experiment.epsilon or 0.0
-    behavior = OtherAgent(pretrained.select(0), jax.device_put(np.float32(epsilon)))
-    loop = Loop(experiment, Acting(env, behavior, experiment.acting, experiment.replay))
-    state = loop.init()
-    learner = state.learner._replace(weights=_inherit(state.learner.weights, pretrained.weights))
-    agents, rows = (
-        loop.agents(_finish(loop, loop.sharing.place(state._replace(learner=learner)))),
-        [],
-    )
+    behavior = FixedBehavior(trees.select(pretrained, 0), epsilon)
+    loop, rows = build_loop(build_source(env, behavior, experiment), experiment), []
+    ((agents, _),) = fitted(loop, state=starting_from(loop, pretrained.weights))
     for _, planner, depth in PLAYERS.values():
         check_not_stopped()
         asked = experiment.model_copy(update={"planner": planner, "depth": depth})
-        search = Search.of(loop.architecture, asked, epsilon, agents.seeds) if planner else None
-        played = play(
-            env, replace(agents, search=search), experiment.discount, experiment.seed, EPISODES
-        )
+        search = Search.of(loop.architecture, asked, epsilon, asked.seeds) if planner else None
+        playing = Searching(agents, search) if search else agents
+        played = play(env, playing, experiment.discount, experiment.seed, EPISODES)
         rows.append([played.score.mean(1), (played.predicted - played.returns).mean((1, 2))])
     return np.array(rows)
-
-
-def _inherit(fresh: Weights, pretrained: Weights) -> Weights:
-    """Every seed starts from the pretrained weights, but for those whose shape depends on z."""
-    seeds = len(fresh.units.value_mean)
-    copies = jax.tree.map(lambda x: np.repeat(x, seeds, axis=0), jax.device_get(pretrained))
-    return jax.tree.map(lambda new, old: old if old.shape == new.shape else new, fresh, copies)
-
-
-def _finish(loop: Loop, state: TrainState) -> TrainState:
-    for state, _ in run_chunks(loop, state, 0):  # noqa: B007, B020
-        check_not_stopped()
-    return state

@@ -1,7 +1,8 @@
 """What simulation and causal correctness each buy online, at equal environment steps."""
 
+import math
 from dataclasses import dataclass, field
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from dyna_cpm.app.config import Request
-from dyna_cpm.app.runs.session import build_loop
+from dyna_cpm.app.runs.building import build_loop, build_source
 from dyna_cpm.app.studies.learners import LEARNERS
 from dyna_cpm.app.studies.parallel import check_not_stopped, run_all
-from dyna_cpm.core.runtime import prepare_jax
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.reporting.estimates import Estimate, interquartile_mean
 from dyna_cpm.reporting.figures import LEARNER_STYLE, band, panels, point_intervals
@@ -53,7 +53,6 @@ class OnlineStudy(Summary):
 
 
 def run(request: Request, folder: Path) -> OnlineStudy:
-    prepare_jax()
     settings = request.over(SIZES, {"env": ""})
     jobs = list(product(range(settings.seed, settings.seed + settings.seeds), NAMES, ENVS))
     runs = run_all(lambda job: _train(request, *job), jobs, "online")
@@ -103,14 +102,12 @@ def _train(request: Request, seed: int, name: str, env_name: str) -> Run:
     entry = find_env(env_name)
     experiment = request.resolve(entry, SIZES, LEARNERS[name])
     experiment, env = experiment.model_copy(update={"seed": seed, "seeds": 1}), entry.build()
-    loop, curve = build_loop(env, None, experiment), [0.0]
-    state, edges = loop.init(), np.linspace(0, experiment.updates, POINTS + 1).astype(int).tolist()
-    for start, stop in pairwise(edges):
+    loop, curve = build_loop(build_source(env, None, experiment), experiment), [0.0]
+    state = loop.init()
+    for state, metrics in loop.fit(state, chunk=math.ceil(experiment.updates / POINTS)):  # noqa: B007, B020
         check_not_stopped()
-        state, sums = loop.run(state, start, stop)
-        curve.append(sums["score"][0] / sums["episodes"][0] if sums["episodes"][0] else curve[-1])
-    agents = loop.agents(state)
-    played = play(env, agents, experiment.discount, seed)
+        curve.append(float(np.nan_to_num(metrics["training_score"][0], nan=curve[-1])))
+    played = play(env, loop.policy(state), experiment.discount, seed)
     error = played.predicted.mean() / (played.returns.mean() or 1) - 1
     return Run(curve[1:], float(played.score.mean()), float(error))
 

@@ -11,10 +11,9 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 
 from dyna_cpm.app.config import Request
+from dyna_cpm.app.runs.building import build_loop, build_source
 from dyna_cpm.app.runs.plan import as_trained
-from dyna_cpm.app.runs.session import build_loop
-from dyna_cpm.app.studies.parallel import check_not_stopped, run_all
-from dyna_cpm.core.runtime import prepare_jax
+from dyna_cpm.app.studies.parallel import fitted, run_all
 from dyna_cpm.envs.builtin.four_rooms import GOALS, OPEN, STATE, four_rooms
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.mdp import Mdp
@@ -59,7 +58,6 @@ class OptionsStudy(Summary):
 
 
 def run(request: Request, folder: Path) -> OptionsStudy:
-    prepare_jax()
     mdp, (figure, axes) = four_rooms(), panels(3, 2)
     optimal = solvers.start_value(mdp, solvers.optimal_values(mdp, DISCOUNT))
     smdp = option_mdp(mdp, Options.of(mdp, DISCOUNT, with_actions=False), DISCOUNT)
@@ -179,11 +177,9 @@ def _train(request: Request, with_options: bool) -> Float[np.ndarray, "3 budgets
     if with_options:
         mdp = option_mdp(mdp, Options.of(mdp, DISCOUNT), DISCOUNT)
     for share in BUDGETS:
-        check_not_stopped()
         # Both make about as many updates for each of the environment's steps.
         steps = math.ceil(share * longest) * experiment.acting.steps_per_round
-        loop = build_loop(env, None, experiment.model_copy(update={"steps": steps}))
-        state, _ = loop.run(loop.init(), 0, loop.experiment.updates)
-        values = exact_values(loop.agents(state), [mdp] * experiment.seeds, DISCOUNT)
-        points.append([state.experience.env_steps, *values])
+        sized = experiment.model_copy(update={"steps": steps})
+        ((agents, metrics),) = fitted(build_loop(build_source(env, None, sized), sized))
+        points.append([metrics["env_steps"], *exact_values(agents, [mdp] * sized.seeds, DISCOUNT)])
     return np.swapaxes(points, 0, 1)

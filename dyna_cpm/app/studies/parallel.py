@@ -1,13 +1,17 @@
 """Independent jobs side by side: one job's small operations keep only one core busy."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 import joblib
 
-from dyna_cpm.app.runs.session import progress_bars
+from dyna_cpm.agent.policy import AgentPolicy
+from dyna_cpm.app.progress import progress_bars
+from dyna_cpm.rollout.fit import Loop
+from dyna_cpm.rollout.sources import Metrics
+from dyna_cpm.rollout.updates import TrainState
 
 Job = TypeVar("Job")
 Output = TypeVar("Output")
@@ -24,10 +28,22 @@ def run_all(function: Callable[[Job], Output], jobs: Sequence[Job], label: str) 
             return list(bars.track(pool.map(function, jobs), len(jobs), description=label))
     finally:
         stopped.set()
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def check_not_stopped() -> None:
     """For a long job to call now and then, so that Ctrl-C or another job's failure ends it."""
     if _worker.stopped.is_set():
         raise CancelledError
+
+
+def fitted(
+    loop: Loop, points: int = 1, state: TrainState | None = None
+) -> Iterator[tuple[AgentPolicy, Metrics]]:
+    """The agents at so many even points of a run, and the metrics of the chunk before each."""
+    passed = 0
+    for state, metrics in loop.fit(state):  # noqa: B020
+        check_not_stopped()
+        if metrics["updates"][0] * points >= (passed + 1) * loop.updates:
+            passed += 1
+            yield loop.policy(state), metrics

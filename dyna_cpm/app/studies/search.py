@@ -1,11 +1,11 @@
 """Figure 5a and the expectimax half of figure 7: searching in learned models of the bears."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dyna_cpm.agent.planner import Search
+from dyna_cpm.agent.planner import Search, Searching
 from dyna_cpm.app.config import Request
 from dyna_cpm.app.studies import off_policy
 from dyna_cpm.app.studies.learners import ONLINE, Curve, compare
@@ -66,7 +66,7 @@ def run(request: Request, folder: Path) -> SearchStudy:
         asked = curve.experiment.model_copy(update={"planner": planner, "depth": depth})
         assert mdp.behavior is not None
         search = Search.of(curve.agents.architecture, asked, mdp.behavior.epsilon)
-        agents = replace(curve.agents, search=search)
+        agents = Searching(curve.agents, search)
         return Values(*map(Estimate.of, exact_values(agents, mdps, settings.discount)))
 
     figure, (learning, real, promised) = panels(3)

@@ -5,11 +5,11 @@ from typing import Literal
 import numpy as np
 
 from dyna_cpm.app.collecting import log_columns
+from dyna_cpm.app.runs.building import build_policy
 from dyna_cpm.data.log import Log
 from dyna_cpm.data.reader import read_log
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
 from dyna_cpm.envs.tabular import TabularEnv
-from dyna_cpm.rollout.behaviors import FixedIntent
 from dyna_cpm.tabular.solvers import optimal_policy
 
 Kind = Literal["intended", "probabilities", "propensity", "actions"]
@@ -30,7 +30,7 @@ def simulated_columns(
     mdp: Mdp, behavior: TableBehavior, episodes: int, kind: Kind, seed: int
 ) -> dict[str, np.ndarray]:
     columns, _ = log_columns(
-        TabularEnv.from_mdp(mdp), FixedIntent.from_table(behavior), episodes, seed
+        TabularEnv.from_mdp(mdp), build_policy(behavior, mdp.spec), episodes, seed
     )
     if kind == "propensity":
         chances = np.stack([columns[f"prob_{action}"] for action in range(mdp.num_actions)])

@@ -10,11 +10,11 @@ import scipy
 from jaxtyping import Float
 
 from dyna_cpm.app.config import Request
-from dyna_cpm.app.runs.session import build_loop, run_chunks
+from dyna_cpm.app.runs.building import build_loop, build_source
 from dyna_cpm.app.studies.food import CONTEXT, dream
-from dyna_cpm.app.studies.parallel import check_not_stopped, run_all
+from dyna_cpm.app.studies.parallel import fitted, run_all
+from dyna_cpm.core import trees
 from dyna_cpm.core.presets import FRAME_STEPS, Changes
-from dyna_cpm.core.runtime import prepare_jax
 from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.reporting.estimates import Estimate
 from dyna_cpm.reporting.figures import BLUE, GREEN, GREY, ORANGE, PURPLE, band, panels
@@ -70,7 +70,6 @@ class MazeStudy(Summary):
 
 
 def run(request: Request, folder: Path) -> MazeStudy:
-    prepare_jax()
     settings = request.over({"env": "t-maze"}, SIZES)
     jobs = list(product(range(settings.seed, settings.seed + settings.seeds), MODELS))
     done = run_all(lambda job: _train(request, settings.env, *job), jobs, "models")
@@ -122,22 +121,22 @@ def _train(request: Request, env_name: str, seed: int, name: str) -> Run:
     experiment = request.resolve(entry, SIZES, MODELS[name])
     experiment = experiment.model_copy(update={"seed": seed, "seeds": 1})
     maze = find_env(f"t-maze:size={entry.spec.observation_shape[0]}").build()
-    loop, steps, rates, entropy = build_loop(entry.build(), None, experiment), [], [], []
-    for state, record in run_chunks(loop, loop.init(), 0):
-        check_not_stopped()
-        if record["updates"] * POINTS < (len(steps) + 1) * experiment.updates:
-            continue
-        agents, length = loop.agents(state), CONTEXT + experiment.simulation.model_depth
-        footage, agent = watch(maze, agents, EPISODES, length, seed), agents.select(0)
+    source, steps, rates, entropy = build_source(entry.build(), None, experiment), [], [], []
+    for agents, metrics in fitted(build_loop(source, experiment), POINTS):
+        agent, length = trees.select(agents, 0), CONTEXT + experiment.simulation.model_depth
+        footage, progress = (
+            watch(maze, agent, EPISODES, length, seed),
+            metrics["updates"][0] / experiment.updates,
+        )
         dreams = [
             dream(agent, footage, kind, seed) for kind in ("forced-actions", "forced-actions-and-z")
         ]
-        epsilon = float(loop.source.behavior.exploration(record["updates"] / experiment.updates))  # pyright: ignore
+        epsilon = float(source.behavior.epsilon(progress))
         chances = (1 - epsilon) * np.asarray(intents(agent, footage.percepts)) + epsilon / 3
-        steps.append(record["env_steps"][0])
+        steps.append(float(metrics["env_steps"][0]))
         rates.append([one.food_rate for one in dreams])
         entropy.append(float(scipy.special.entr(chances).sum(-1)[footage.running].mean()))
-        if record["updates"] == experiment.updates:
+        if progress == 1:
             real = real_frames(agent, footage)[0, : footage.running[0].sum()]
             drawn = [one.frames[0, :, : len(real) - CONTEXT] for one in dreams]
             frames = [real[None], *(after_context(real, x, "forced-actions") for x in drawn)]

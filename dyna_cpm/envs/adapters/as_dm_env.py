@@ -7,7 +7,7 @@ import numpy as np
 from dm_env import specs
 
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.envs.adapters.jax_pool import open_pool
+from dyna_cpm.envs.adapters.jax_pool import as_host_env
 from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.envs.pools import PoolSettings
 
@@ -17,7 +17,7 @@ class BuiltInEnvironment(dm_env.Environment):
 
     def __init__(self, entry: EnvEntry, seed: int):
         self.built_in, self.time_limit = entry, entry.spec.time_limit
-        self._pool = open_pool(entry.build(), PoolSettings(1, (seed,), restarts=False))
+        self._pool = as_host_env(entry.build()).open(PoolSettings(1, (seed,), restarts=False))
         self._example = self._pool.reset()[0]
         self._length: int | None = None
 

@@ -1,5 +1,6 @@
-"""Any environment as a pool, for players that decide on the host."""
+"""An environment that compiles, as a pool, for policies that decide on the host."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,46 +8,50 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from dyna_cpm.core.types import Environment, Outcome
-from dyna_cpm.envs.pools import HostEnv, Moves, Pool, PoolSettings
+from dyna_cpm.core.protocols import Environment
+from dyna_cpm.core.types import Outcome
+from dyna_cpm.envs.pools import HostEnv, Moves, PoolSettings, RestartedPool
 
 
-def open_pool(env: Environment | HostEnv, settings: PoolSettings) -> Pool:
-    return env.open(settings) if isinstance(env, HostEnv) else JaxPool(env, settings)
+def as_host_env(env: Environment | HostEnv) -> HostEnv:
+    if isinstance(env, HostEnv):
+        return env
+    shapes = jax.eval_shape(env.reset, jax.random.key(0))[1]
+    example = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    return HostEnv(env.spec, partial(JaxPool, env), None, example)
 
 
-class JaxPool(Pool):
-    """Plays one episode for each `reset`."""
-
+class JaxPool(RestartedPool):
     def __init__(self, env: Environment, settings: PoolSettings):
-        assert not settings.restarts
         super().__init__("", env.spec, settings)
         self._env, self._key = env, jax.random.key(settings.draw_seeds()[0])
-
-    def reset(self) -> Any:
-        size = self.settings.size
-        self._key, self._states, observations = _reset(self._env, self._key, np.arange(size))
-        self._running = np.ones(size, bool)
-        return jax.device_get(observations)
-
-    def step(self, actions: Int[np.ndarray, "N"]) -> Moves:
-        actions, moved = actions.astype(np.int32), self._running
-        self._key, self._states, outcome = _step(self._env, self._key, self._states, actions)
-        seen, reward, terminated, truncated = jax.device_get(outcome)
-        truncated = np.zeros_like(terminated) if truncated is None else truncated & ~terminated
-        self._running = moved & ~terminated & ~truncated
-        return Moves(
-            seen, seen, np.where(moved, reward, 0), terminated & moved, truncated & moved, moved
-        )
+        self._now: Any = None
 
     def close(self) -> None:
         """There is nothing to release."""
 
+    def _advance(self, actions: Int[np.ndarray, "N"], which: np.ndarray) -> Moves:
+        self._key, states, outcome = _step(self._env, self._key, self._now[0], np.int32(actions))
+        self._now = states, outcome.observation
+        seen, reward, terminated, truncated, *_ = jax.device_get(outcome)
+        truncated = which & ~terminated & (truncated is not None and truncated)
+        return Moves(seen, seen, np.where(which, reward, 0), which & terminated, truncated, which)
+
+    def _restart(self, which: np.ndarray) -> Any:
+        self._key, self._now = _reset(
+            self._env, self._key, which, None if which.all() else self._now
+        )
+        return jax.device_get(self._now[1])
+
 
 @jax.jit
-def _reset(env: Environment, key: PRNGKeyArray, copies: Array) -> tuple[PRNGKeyArray, Any, Any]:
-    keys = jax.random.split(key, len(copies) + 1)
-    return keys[0], *jax.vmap(env.reset)(keys[1:])
+def _reset(env: Environment, key: PRNGKeyArray, which: Array, now: Any) -> tuple[PRNGKeyArray, Any]:
+    def one(key: PRNGKeyArray, is_over: Array, now: Any) -> tuple[Any, Any]:
+        fresh = env.reset(key)
+        return fresh if now is None else jax.tree.map(partial(jnp.where, is_over), fresh, now)
+
+    keys = jax.random.split(key, len(which) + 1)
+    return keys[0], jax.vmap(one)(keys[1:], which, now)
 
 
 @jax.jit
@@ -54,4 +59,4 @@ def _step(
     env: Environment, key: PRNGKeyArray, states: Any, actions: Array
 ) -> tuple[PRNGKeyArray, Any, Outcome]:
     keys = jax.random.split(key, len(actions) + 1)
-    return keys[0], *jax.vmap(env.step)(states, jnp.asarray(actions), keys[1:])
+    return keys[0], *jax.vmap(env.step)(states, actions, keys[1:])

@@ -7,6 +7,10 @@ from dyna_cpm.core.errors import UserError, require, suggest
 from dyna_cpm.envs.adapters.users import users_env
 from dyna_cpm.envs.entry import EnvEntry
 
+CRAFTAX = [
+    f"Craftax-{game}{view}-v1" for game in ("", "Classic-") for view in ("Symbolic", "Pixels")
+]
+
 
 def gymnasium_env(name: str, member: str) -> EnvEntry:
     """A game with a transition table is compiled from it."""
@@ -56,3 +60,30 @@ def gymnax_env(name: str, member: str) -> EnvEntry:
     if member not in gymnax.registered_envs:
         raise UserError(f"Unknown gymnax id '{member}'. {suggest(member, gymnax.registered_envs)}")
     return users_env(name, lambda: gymnax.make(member))
+
+
+def pgx_env(name: str, member: str) -> EnvEntry:
+    require("pgx", "minatar", name)
+    import pgx
+
+    if member not in pgx.available_envs():
+        raise UserError(f"Unknown pgx id '{member}'. {suggest(member, pgx.available_envs())}")
+    return users_env(name, lambda: pgx.make(member))
+
+
+def jumanji_env(name: str, member: str) -> EnvEntry:
+    require("jumanji", None, name)
+    import jumanji  # pyright: ignore[reportMissingImports]
+
+    if member not in (known := sorted(jumanji.registered_environments())):
+        raise UserError(f"Unknown Jumanji id '{member}'. {suggest(member, known)}")
+    return users_env(name, lambda: jumanji.make(member))
+
+
+def craftax_env(name: str, member: str) -> EnvEntry:
+    require("craftax", None, name)
+    if member not in CRAFTAX:
+        raise UserError(f"Unknown Craftax id '{member}'. {suggest(member, CRAFTAX)}")
+    from craftax import craftax_env  # pyright: ignore[reportMissingImports]
+
+    return users_env(name, lambda: craftax_env.make_craftax_env_from_name(member, auto_reset=False))

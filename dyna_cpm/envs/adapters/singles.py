@@ -7,6 +7,7 @@ import numpy as np
 
 from dyna_cpm.core.spec import MASK, EnvSpec
 from dyna_cpm.envs.adapters.spaces import spec_of
+from dyna_cpm.envs.normalizers import layers
 from dyna_cpm.envs.packing import SpecError
 
 MASK_METHOD = "action_masks"
@@ -42,7 +43,7 @@ class DmSingle:
 
     def read_spec(self) -> EnvSpec:
         limit = getattr(self.env, "time_limit", None)
-        return spec_of(self.env.observation_spec(), self.env.action_spec(), limit, told_mask=False)
+        return spec_of(self.env.observation_spec(), self.env.action_spec(), limit)
 
     def reset(self) -> Answer:
         return Answer(_timestep(self.env.reset()).observation)
@@ -68,15 +69,19 @@ class DmSingle:
 
 class GymnasiumSingle:
     def __init__(self, env: Any, seed: int):
+        from gymnasium.wrappers import TimeLimit
+
         self.env, self._seed = env, seed
         self._has_mask_method = env.has_wrapper_attr(MASK_METHOD)
-        self._limiters = [layer for layer in _layers(env) if type(layer).__name__ == "TimeLimit"]
+        self._limiters = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
+        # One with a step of its own may do more than count, and is left to cut.
+        self._liftable = [x for x in self._limiters if type(x).step is TimeLimit.step]
 
     def read_spec(self) -> EnvSpec:
         limit = min((layer._max_episode_steps for layer in self._limiters), default=None)
         limit = limit or getattr(self.env.unwrapped, "time_limit", None)
-        told_mask = self.reset().mask is not None
-        return spec_of(self.env.observation_space, self.env.action_space, limit, told_mask)
+        first, spaces = self.reset(), (self.env.observation_space, self.env.action_space)
+        return spec_of(*spaces, limit, first.mask is not None, first.observation)
 
     def reset(self) -> Answer:
         answer, self._seed = self.env.reset(seed=self._seed), None
@@ -92,7 +97,7 @@ class GymnasiumSingle:
         return Answer(observation, self._mask(info), reward, terminated, truncated)
 
     def lift_time_limit(self, lifted: bool) -> None:
-        for layer in self._limiters:
+        for layer in self._liftable:
             if lifted:
                 layer.step = layer.env.step
             else:
@@ -109,7 +114,3 @@ def _timestep(answer: Any) -> dm_env.TimeStep:
     if not isinstance(answer, dm_env.TimeStep):
         raise SpecError(f"a {type(answer).__name__} in place of a dm_env.TimeStep")
     return answer
-
-
-def _layers(env: Any) -> list[Any]:
-    return [] if env is env.unwrapped else [env, *_layers(env.env)]

@@ -11,8 +11,9 @@ from jaxtyping import Int
 from dyna_cpm.core.errors import EnvError
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.envs.adapters.singles import Answer, Single
+from dyna_cpm.envs.normalizers import Normalizers
 from dyna_cpm.envs.packing import SpecError, as_array, take_apart
-from dyna_cpm.envs.pools import Moves, Pool, PoolSettings
+from dyna_cpm.envs.pools import Moves, PoolSettings, RestartedPool
 
 SLOW_STEP = 3e-4
 """Seconds. Quicker steps gain less from threads than it costs to hand them over."""
@@ -20,7 +21,7 @@ SLOW_ROUNDS = 3
 MAX_THREADS = 64
 
 
-class SinglesPool(Pool):
+class SinglesPool(RestartedPool):
     """Steps its environments in threads once they prove slow, with the same results."""
 
     def __init__(
@@ -38,19 +39,13 @@ class SinglesPool(Pool):
             env.lift_time_limit(not settings.restarts)
         self._owned, self._slow_rounds, self._threads = owned, 0, None
         self._arrays = [np.zeros((settings.size, *p.shape), p.dtype) for p in spec.parts]
-        self._waiting = np.zeros(settings.size, bool)
+        self.normalizers = Normalizers([single.env for single in self._envs])
 
-    def reset(self) -> tuple:
-        self._waiting[:], self.lengths[:] = False, 0
-        return self._restart(~self._waiting)
-
-    def step(self, actions: Int[np.ndarray, "N"]) -> Moves:
-        moved, chosen = ~self._waiting, self._in_users_terms(actions)
+    def _advance(self, actions: Int[np.ndarray, "N"], which: np.ndarray) -> Moves:
+        moved, chosen = which.copy(), self._in_users_terms(actions)
         chosen = chosen.tolist() if chosen.ndim == 1 else chosen
-        reward, (terminated, truncated) = (
-            np.zeros(len(moved), np.float32),
-            np.zeros((2, len(moved)), bool),
-        )
+        reward = np.zeros(len(moved), np.float32)
+        terminated, truncated = np.zeros((2, len(moved)), bool)
 
         def step_one(index: int) -> None:
             try:
@@ -68,21 +63,16 @@ class SinglesPool(Pool):
         began = time.perf_counter()
         self._each(step_one, moved)
         self._pace((time.perf_counter() - began) / max(moved.sum(), 1))
-        if self.settings.restarts:
-            truncated |= ~terminated & (self.lengths + 1 >= self.spec.time_limit)
-        over, within = terminated | truncated, self.lengths + 1 < self.spec.time_limit
-        last = self._packed(self._arrays, moved & ~terminated, ~over & within)
-        moves = self._count(Moves(last, last, reward, terminated, truncated, moved))
-        if self.settings.restarts and over.any():
-            return moves._replace(observation=self._restart(over))
-        self._waiting |= over
-        return moves
+        goes_on = ~terminated & ~truncated & (self.lengths + 1 < self.spec.time_limit)
+        last = self._packed(self._arrays, moved & ~terminated, goes_on)
+        return Moves(last, last, reward, terminated, truncated, moved)
 
     def render(self) -> np.ndarray | None:
         with self._blamed():
             return self._envs[0].render()
 
     def close(self) -> None:
+        self.normalizers.thaw()
         if self._threads is not None:
             self._threads.shutdown()
         for env in self._envs:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.spec import MASK, EnvSpec, Part
+from dyna_cpm.envs import minigrid
 from dyna_cpm.envs.packing import packed_shapes
 
 DEFAULT_TIME_LIMIT = 10_000
@@ -20,16 +21,22 @@ MAX_IMPLIED_VALUES = 10_000
 """A lone whole number with bounds is a category, if it has no more values than this."""
 
 
-def spec_of(observations: Any, actions: Any, time_limit: int | None, told_mask: bool) -> EnvSpec:
-    """`told_mask`: the environment gives an action mask beside its observations."""
+def spec_of(
+    observations: Any,
+    actions: Any,
+    time_limit: int | None,
+    told_mask: bool = False,
+    example: Any = None,
+) -> EnvSpec:
+    """`told_mask`: it gives an action mask beside its observations, of which `example` is one."""
     action = _action(actions)
     num_actions = math.prod(count for _, count in action.values)
     if not 1 <= num_actions <= MAX_ACTIONS:
         raise UserError(f"it has {num_actions:,} actions, and the limit is {MAX_ACTIONS:,}.")
-    found = list(_parts(observations, ()))
+    found = minigrid.with_cell_codes(list(_parts(observations, ())), example)
     parts = [part for part in found if part.name not in MASK_KEYS and part.size]
     masks = [part for part in found if part.name in MASK_KEYS]
-    if masks and masks[0].shape != (num_actions,):
+    if masks and masks[0].shape not in [(num_actions,), tuple(n for _, n in action.values)]:
         raise UserError(
             f"its '{masks[0].name}' has shape {masks[0].shape}. Give it one entry for each of the "
             f"{num_actions} actions."
@@ -65,6 +72,8 @@ def _parts(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
     elif isinstance(members, tuple | list):
         for position, member in enumerate(members):
             yield from _parts(member, (*path, position))
+    elif type(space).__name__.endswith("MissionSpace"):
+        yield minigrid.mission_part(path)
     elif _is_numeric(space):
         shape = tuple(map(int, space.shape))
         values = _stated_values(space) or (() if shape else _bounded_values(space))

@@ -9,8 +9,12 @@ from dyna_cpm.envs.mdp import Mdp
 
 
 def has_table(name: str) -> bool:
-    entry_point = getattr(gymnasium.registry.get(name), "entry_point", "")
-    return str(entry_point).startswith("gymnasium.envs.toy_text.") and "Blackjack" not in name
+    """Whether the table is the whole game. A fickle passenger, or a wrapper, acts outside it."""
+    spec = gymnasium.registry.get(name)
+    if spec is None or spec.additional_wrappers or spec.kwargs.get("fickle_passenger"):
+        return False
+    entry_point = str(spec.entry_point)
+    return entry_point.startswith("gymnasium.envs.toy_text.") and "blackjack" not in entry_point
 
 
 def toy_text_mdp(name: str) -> Mdp:

@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any
 
 import dm_env
+import numpy as np
 
 from dyna_cpm.core.errors import EnvError, UserError, origin
 from dyna_cpm.envs.adapters.singles import DmSingle, GymnasiumSingle
 from dyna_cpm.envs.adapters.singles_pool import SinglesPool
 from dyna_cpm.envs.entry import EnvEntry
-from dyna_cpm.envs.packing import SpecError
+from dyna_cpm.envs.packing import SpecError, pack
 from dyna_cpm.envs.pools import HostEnv, Pool, PoolSettings
 
 
@@ -60,8 +61,8 @@ def _recognise(
             wrap = DmSingle
         else:
             raise UserError(
-                f"it is a {type(env).__name__}. Give a dm_env.Environment, or a Gymnasium, gymnax "
-                "or pure JAX environment."
+                f"it is a {type(env).__name__}. Give a dm_env.Environment, or a Gymnasium, gymnax, "
+                "pgx, Craftax, Jumanji or pure JAX environment."
             )
         # A function that returns the same object each time gives only one environment.
         is_instance = is_instance or _same_again(env, make)
@@ -73,7 +74,8 @@ def _recognise(
         maker = make_rendering if settings.render else make
         return pool_type(name, spec, settings, lambda s: wrap(maker(s), s), owned=not is_instance)
 
-    build = partial(HostEnv, spec, open_pool, copies)
+    example = pack(spec, [np.zeros(part.shape, part.dtype) for part in spec.parts])
+    build = partial(HostEnv, spec, open_pool, copies, example)
     return EnvEntry(name, spec, build, copies=copies, is_instance=is_instance)
 
 
@@ -88,13 +90,20 @@ def _same_again(env: Any, make: Callable[[int], Any]) -> bool:
 def _compiled(env: Any) -> Any:
     """`env` ready to compile, or None if it is not written in JAX."""
     env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
-    is_gymnax, step = hasattr(env, "default_params"), getattr(env, "step", None)
-    if not (is_gymnax or (callable(step) and len(inspect.signature(step).parameters) >= 3)):
+    step = getattr(env, "step", None)
+    if hasattr(env, "default_params"):
+        kind = "gymnax"
+    elif hasattr(env, "num_players") and hasattr(env, "init"):
+        kind = "pgx"
+    elif (jumanji := sys.modules.get("jumanji")) and isinstance(env, jumanji.Environment):
+        kind = "jumanji"
+    elif callable(step) and len(inspect.signature(step).parameters) >= 3:
+        kind = "pure"
+    else:
         return None
-    from dyna_cpm.core.runtime import prepare_jax
-    from dyna_cpm.envs.adapters.users_jax import from_gymnax, from_pure_jax
+    from dyna_cpm.envs.adapters import jax_libraries, users_jax
 
-    prepare_jax()
-    if is_gymnax:
-        return from_gymnax(env, env.default_params if params is None else params)
-    return from_pure_jax(env)
+    if kind == "gymnax":
+        return jax_libraries.from_gymnax(env, env.default_params if params is None else params)
+    adapters = {"pgx": jax_libraries.from_pgx, "jumanji": jax_libraries.from_jumanji}
+    return adapters.get(kind, users_jax.from_pure_jax)(env)

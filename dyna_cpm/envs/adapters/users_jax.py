@@ -1,4 +1,4 @@
-"""A user's pure JAX or gymnax environment, as one that compiles into the loop."""
+"""A user's pure JAX environment, as one that compiles into the loop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ class UsersJaxEnv:
         leaves = [jax.random.wrap_key_data(x) if _is_key(shape) else x for x, shape in pairs]
         users_state = jax.tree.unflatten(structure, leaves)
         users_state, outcome = self.users_step(users_state, self._in_users_terms(action), key)
-        observation, reward, terminated, truncated = outcome
+        observation, reward, terminated, truncated = outcome[:4]
         return self._plain(users_state), Outcome(
             self._packed(observation),
             _scalar(reward, jnp.float32, "reward"),
@@ -100,31 +100,7 @@ def from_pure_jax(env: Any) -> UsersJaxEnv:
         return state, Outcome(*rest)
 
     limit = getattr(env, "time_limit", None)
-    spec = spec_of(_stated(env, "observation"), _stated(env, "action"), limit, told_mask=False)
-    return UsersJaxEnv.checked(spec, reset, step)
-
-
-def from_gymnax(env: Any, params: Any) -> UsersJaxEnv:
-    """Steps through `step`, which wrappers override, and undoes its reset where that matters."""
-    limit = int(params.max_steps_in_episode)
-
-    def reset(key: PRNGKeyArray) -> tuple[Any, Any]:
-        return env.reset(key, params)[::-1]
-
-    def step(state: Any, action: Array, key: PRNGKeyArray) -> tuple[Any, Outcome]:
-        answer = env.step(key, state, action, params)
-        if len(answer) == 6:
-            _, state, reward, terminated, truncated, info = answer
-            return state, Outcome(info["final_observation"], reward, terminated, truncated)
-        # Before 1.0 a cut looks like an ending and loses its observation, so it must not happen.
-        later = params.replace(max_steps_in_episode=limit + 1)
-        observation, following, reward, terminated, _ = env.step(key, state, action, later)
-        return following, Outcome(observation, reward, terminated, following.time >= limit)
-
-    # Several of gymnax's environments state another shape than they give.
-    seen, stated = jax.eval_shape(reset, jax.random.key(0))[1], env.observation_space(params)
-    observations = stated if hasattr(stated, "n") and jnp.shape(seen) == () else seen
-    spec = spec_of(observations, env.action_space(params), limit, told_mask=False)
+    spec = spec_of(_stated(env, "observation"), _stated(env, "action"), limit)
     return UsersJaxEnv.checked(spec, reset, step)
 
 

@@ -10,14 +10,23 @@ from jaxtyping import Int
 from dyna_cpm.core.spec import MASK, EnvSpec
 from dyna_cpm.envs.adapters.singles import MASK_METHOD
 from dyna_cpm.envs.adapters.spaces import spec_of
+from dyna_cpm.envs.normalizers import Normalizers
 from dyna_cpm.envs.packing import as_array, take_apart
 from dyna_cpm.envs.pools import Moves, Pool, PoolSettings
 
 
 def vector_spec(env: Any) -> EnvSpec:
-    told_mask = MASK in env.reset(seed=0)[1] or _has_mask_method(env)
-    limit = getattr(env.spec, "max_episode_steps", None) or getattr(env, "time_limit", None)
-    return spec_of(env.single_observation_space, env.single_action_space, limit, told_mask)
+    first, info = env.reset(seed=0)
+    told_mask = MASK in _by_key(info) or _all_have(env, MASK_METHOD)
+    spaces = env.single_observation_space, env.single_action_space
+    return spec_of(*spaces, _time_limit(env), told_mask, first)
+
+
+def _time_limit(env: Any) -> int | None:
+    """The registry's figure in `env.spec` is not updated by a limit given to `make_vec`."""
+    if _all_have(env, "_max_episode_steps"):
+        return max(env.unwrapped.call("get_wrapper_attr", "_max_episode_steps"))
+    return getattr(env.unwrapped, "max_episode_steps", None) or getattr(env, "time_limit", None)
 
 
 class VectorPool(Pool):
@@ -33,11 +42,11 @@ class VectorPool(Pool):
         self._seed, self._owned = settings.draw_seeds()[0], owned
         with self._blamed():
             env = self._env = make(self._seed)
-            self._has_mask_method = _has_mask_method(env)
+            self._has_mask_method = _all_have(env, MASK_METHOD)
             # The attribute is the object's own; `metadata` may belong to its class.
             stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
             self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
-        self._restarting = np.zeros(settings.size, bool)
+        self._restarting, self.normalizers = np.zeros(settings.size, bool), Normalizers([env])
 
     def reset(self) -> tuple:
         self._restarting[:], self.lengths[:] = False, 0
@@ -57,7 +66,7 @@ class VectorPool(Pool):
             if self._mode == AutoresetMode.NEXT_STEP:
                 self._restarting = over
             elif self._mode == AutoresetMode.SAME_STEP and truncated.any():
-                last = self._finals(following, info, truncated)
+                last = self._finals(following, _by_key(info), truncated)
             elif self._mode == AutoresetMode.DISABLED and over.any():
                 fresh = self._read(*self._env.reset(options={"reset_mask": over}))
                 pairs = zip(fresh, last, strict=True)
@@ -71,6 +80,7 @@ class VectorPool(Pool):
             return self._env.render()[0] if self._env.render_mode == "rgb_array" else None
 
     def close(self) -> None:
+        self.normalizers.thaw()
         if self._owned:
             self._env.close()
 
@@ -95,14 +105,25 @@ class VectorPool(Pool):
         return arrays
 
 
-def _has_mask_method(env: Any) -> bool:
+def _all_have(env: Any, attribute: str) -> bool:
     call = getattr(env.unwrapped, "call", None)
-    return call is not None and all(call("has_wrapper_attr", MASK_METHOD))
+    return call is not None and all(call("has_wrapper_attr", attribute))
+
+
+def _by_key(info: Any) -> dict[str, Any]:
+    """Undoes the wrapper DictInfoToList, for the keys that matter here."""
+    if not isinstance(info, list):
+        return info
+    keys = [key for key in (MASK, "final_obs") if any(key in own for own in info)]
+    found: dict[str, Any] = {k: np.fromiter((own.get(k) for own in info), object) for k in keys}
+    if "final_obs" in found:
+        found["final_info"] = _by_key([own.get("final_info", {}) for own in info])
+    return found
 
 
 def _masks(info: dict[str, Any]) -> np.ndarray | None:
     """Masks given as lists arrive as objects, with None for an environment that gave none."""
-    masks = info.get(MASK)
+    masks = _by_key(info).get(MASK)
     if masks is None or masks.dtype != object:
         return masks
     blank = np.zeros_like(next(mask for mask in masks if mask is not None))

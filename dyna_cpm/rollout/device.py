@@ -1,0 +1,99 @@
+"""A policy at play in an environment that compiles."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from dyna_cpm.core.arrays import namespace
+from dyna_cpm.core.protocols import Environment, Policy
+from dyna_cpm.core.sampling import choose
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.core.types import (
+    Decision,
+    Memory,
+    Observation,
+    Percept,
+    PolicyOutput,
+    Step,
+    Trajectory,
+)
+
+
+class Episode(NamedTuple):
+    """An episode in progress."""
+
+    env_state: Any
+    observation: Observation
+    length: Int[Array, ""]
+    previous_action: Int[Array, ""]
+    score: Float[Array, ""]
+
+    @classmethod
+    def begin(cls, env: Environment, key: PRNGKeyArray) -> "Episode":
+        zero = jnp.zeros((), jnp.int32)
+        return cls(*env.reset(key), length=zero, previous_action=zero, score=jnp.zeros(()))
+
+
+class Actor(NamedTuple):
+    episode: Episode
+    memory: Memory
+
+    @classmethod
+    def begin(cls, env: Environment, policy: Policy, key: PRNGKeyArray) -> "Actor":
+        return cls(Episode.begin(env, key), policy.init())
+
+
+def unroll(
+    env: Environment,
+    policy: Policy,
+    actor: Actor,
+    keys: PRNGKeyArray,
+    time_limit: int | None = None,
+    restarts: bool = True,
+) -> tuple[Actor, Trajectory]:
+    """A row for each key. Without `restarts`, those after an episode's last mean nothing."""
+    one_step = partial(_step, env, policy, time_limit or env.spec.time_limit, restarts)
+    return jax.lax.scan(one_step, actor, keys)
+
+
+def decide(spec: EnvSpec, output: PolicyOutput, percept: Percept, draw: Any) -> Decision:
+    """Of JAX or NumPy arrays. z is not drawn: replay draws it afresh, given the action."""
+    xp, intent, allowed = namespace(draw), output.intent, spec.allowed(percept.observation)
+    if allowed is not None:
+        intent = intent * allowed / xp.sum(intent * allowed, axis=-1, keepdims=True)
+    epsilon = xp.full(draw.shape, output.epsilon, "float32")
+    decision = Decision(percept.previous_action, intent.astype("float32"), epsilon, allowed)
+    return decision._replace(action=choose(decision.probabilities, draw).astype("int32"))
+
+
+def _step(
+    env: Environment,
+    policy: Policy,
+    time_limit: int,
+    restarts: bool,
+    actor: Actor,
+    key: PRNGKeyArray,
+) -> tuple[Actor, Trajectory]:
+    action_key, step_key, reset_key = jax.random.split(key, 3)
+    now, valid = actor.episode, actor.episode.length < time_limit
+    percept = Percept(now.observation, now.length == 0, now.previous_action)
+    output, memory = policy.step(actor.memory, percept)
+    decision = decide(env.spec, output, percept, jax.random.uniform(action_key))
+
+    env_state, outcome = env.step(now.env_state, decision.action, step_key)
+    reward, terminated = jnp.where(valid, outcome.reward, 0.0), valid & outcome.terminated
+    score = now.score + (reward if outcome.score is None else valid * outcome.score)
+    length = now.length + (1 if outcome.duration is None else outcome.duration)
+    if outcome.truncated is not None:
+        length = jnp.where(outcome.truncated, time_limit, length)
+    episode = Episode(env_state, outcome.observation, length, decision.action, score)
+
+    last = terminated | ~valid
+    if restarts:
+        episode = jax.tree.map(partial(jnp.where, last), Episode.begin(env, reset_key), episode)
+    step = Step(percept, actor.memory, decision, reward, terminated, valid, outcome.duration)
+    value = jnp.asarray(output.value, jnp.float32)
+    return Actor(episode, memory), Trajectory(step, value, last, jnp.where(last, score, 0.0))
