@@ -12,12 +12,15 @@ from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.config import Config, Request
 from dyna_cpm.app.runs.building import build_architecture, build_source
 from dyna_cpm.app.runs.plan import plan_training
+from dyna_cpm.app.runs.session import Progress
 from dyna_cpm.backdoors import Backdoor
 from dyna_cpm.core.importing import name_of
 from dyna_cpm.core.protocols import Environment, Model, Policy
 from dyna_cpm.core.types import Outcome, Percept, PolicyOutput, Trajectory
+from dyna_cpm.data.log import Log
 from dyna_cpm.envs import catalog
 from dyna_cpm.envs.pools import HostEnv
+from dyna_cpm.ope.engine import Nuisances
 from dyna_cpm.ope.estimators import Estimator
 from dyna_cpm.rollout.episodes import rollout
 from dyna_cpm.rollout.fit import fit
@@ -36,12 +39,15 @@ __all__ = [
     "Estimator",
     "Greedy",
     "Learner",
+    "Log",
     "Model",
+    "Nuisances",
     "Outcome",
     "Parts",
     "Percept",
     "Policy",
     "PolicyOutput",
+    "Progress",
     "Source",
     "Trajectory",
     "batch_mean",

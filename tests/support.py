@@ -13,7 +13,10 @@ from dyna_cpm.core.presets import merge
 from dyna_cpm.core.settings import Experiment
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import Outcome
+from dyna_cpm.envs.catalog import find_env
 from dyna_cpm.envs.mdp import Mdp, TableBehavior
+from dyna_cpm.rollout.evaluation import play
+from dyna_cpm.rollout.policies import FixedIntent
 
 CASES = Path(__file__).parent / "cases"
 SMALL = {
@@ -67,3 +70,9 @@ def random_weights(architecture):
     random = jax.tree.map(lambda x: jnp.array(rng.normal(0, 0.5, x.shape)), shapes)
     inputs = jax.tree.map(jnp.abs, random.inputs)
     return random._replace(units=PopArt(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0])), inputs=inputs)
+
+
+def uniform_scores(source, episodes):
+    env = find_env(source).build()
+    policy = FixedIntent(np.full((1, env.spec.num_actions), 1 / env.spec.num_actions, np.float32))
+    return play(env, policy, 0.0, 0, episodes).score[0]

@@ -7,7 +7,7 @@ import dyna_cpm
 
 PACKAGE = Path(dyna_cpm.__file__).parent
 # A module may import from its own part and from those listed before it.
-ORDER = ["core", "envs", "backdoors", "search", "agent", "tabular", "rollout", "data", "reporting"]
+ORDER = ["core", "envs", "backdoors", "search", "data", "agent", "tabular", "rollout", "reporting"]
 ORDER += ["ope", "app", "library", "__init__", "__main__"]
 
 

@@ -14,7 +14,7 @@ from dyna_cpm.app.runs.plan import FixedBehavior
 from dyna_cpm.app.runs.run_folder import RunFolder
 from dyna_cpm.backdoors import make_backdoor
 from dyna_cpm.core import trees
-from dyna_cpm.core.errors import UserError
+from dyna_cpm.core.errors import UserError, origin
 from dyna_cpm.core.protocols import Environment
 from dyna_cpm.core.runtime import quick_compiler_options
 from dyna_cpm.core.settings import Experiment
@@ -38,7 +38,13 @@ EXPLORER_SWEEPS = 16
 def build_architecture(spec: EnvSpec, experiment: Experiment) -> Architecture:
     backdoor = make_backdoor(experiment.backdoor, spec, experiment.network)
     encoder = find_encoder(experiment.encoder)
-    return Architecture(spec, experiment.network, backdoor, experiment.frames, encoder)
+    architecture = Architecture(spec, experiment.network, backdoor, experiment.frames, encoder)
+    if encoder:
+        try:
+            _ = architecture.roles
+        except Exception as error:
+            raise UserError(f"The encoder {experiment.encoder} raised {origin(error)}.") from error
+    return architecture
 
 
 def build_policy(behavior: FixedBehavior | TableBehavior, spec: EnvSpec) -> EpsilonGreedy:

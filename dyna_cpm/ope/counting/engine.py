@@ -26,9 +26,12 @@ from dyna_cpm.ope.dependence import intent_predicts, outcomes
 from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, constant_policy
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
+from dyna_cpm.ope.scores import Scores
 
 DOUBT = 0.25
 """Each action is given this share of one more row, as varied as any: like outcomes prove little."""
+SEGMENT_DOUBT = 0.2
+"""Segments are fitted too, and misplace some rows. Errors then have this much more variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +94,15 @@ class CountingEngine:
         weight = need * log.taken(policy) * table.inverse_propensity
         thin, needed = np.clip(2 - counts, 0, 1), fit.visits[:, None] * fit.policy
         leaned_on = np.minimum(needed, 1) / (counts + 1) * (1 - thin)
+        variance = DOUBT * np.sum(leaned_on**2) * fit.target[log.valid].var()
+        if table.segments is not None:
+            corrections = Scores(log, np.bincount(log.episode, weight * residual))
+            variance += SEGMENT_DOUBT * corrections.standard_error**2
         by_row = fit.value, fit.taken, residual, weight, log.taken(policy), table.fitted_propensity
         return Nuisances(
             *(x[episodes[log.episode]] for x in by_row),
             unsupported=(needed * np.maximum(thin, table.without_chance)).sum(0),
-            model_variance=DOUBT * np.sum(leaned_on**2) * fit.target[log.valid].var(),
+            model_variance=variance,
         )
 
     def logger_values(self) -> PerRow:
