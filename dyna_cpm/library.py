@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from dyna_cpm.agent.learning.batch import batch_mean
-from dyna_cpm.agent.learning.learner import Learner
+from dyna_cpm.agent.learning.learner import DynaLearner
 from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.agent.networks.encoders import Encoder
 from dyna_cpm.agent.policy import AgentPolicy
@@ -15,7 +15,7 @@ from dyna_cpm.app.runs.plan import plan_training
 from dyna_cpm.app.runs.session import Progress
 from dyna_cpm.backdoors import Backdoor
 from dyna_cpm.core.importing import name_of
-from dyna_cpm.core.protocols import Environment, Model, Policy
+from dyna_cpm.core.protocols import Environment, Learner, Model, Policy, Source
 from dyna_cpm.core.types import Outcome, Percept, PolicyOutput, Trajectory
 from dyna_cpm.data.log import Log
 from dyna_cpm.envs import catalog
@@ -26,13 +26,14 @@ from dyna_cpm.rollout.episodes import rollout
 from dyna_cpm.rollout.fit import fit
 from dyna_cpm.rollout.host_source import HostSource
 from dyna_cpm.rollout.policies import EpsilonGreedy, Greedy
-from dyna_cpm.rollout.sources import DeviceSource, Source
+from dyna_cpm.rollout.sources import DeviceSource
 from dyna_cpm.search.simulate import simulate
 
 __all__ = [
     "Agent",
     "AgentPolicy",
     "Backdoor",
+    "DynaLearner",
     "Encoder",
     "Environment",
     "EpsilonGreedy",
@@ -60,7 +61,7 @@ __all__ = [
 
 class Parts(NamedTuple):
     env: Environment | HostEnv
-    learner: Learner
+    learner: DynaLearner
     source: DeviceSource | HostSource
     updates: int
     """As many as make the setting `steps`."""
@@ -83,7 +84,7 @@ def build(
     with jax.enable_x64(False):
         plan = plan_training(request, catalog.find_env(env), None, resume=False)
         built, experiment = plan.env.build(), plan.experiment
-        learner = Learner.of(build_architecture(built.spec, experiment), experiment)
+        learner = DynaLearner.of(build_architecture(built.spec, experiment), experiment)
         return Parts(
             built, learner, build_source(built, plan.behavior, experiment), experiment.updates
         )

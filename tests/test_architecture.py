@@ -7,7 +7,7 @@ import dyna_cpm
 
 PACKAGE = Path(dyna_cpm.__file__).parent
 # A module may import from its own part and from those listed before it.
-ORDER = ["core", "envs", "backdoors", "search", "data", "agent", "tabular", "rollout", "reporting"]
+ORDER = ["core", "envs", "backdoors", "search", "agent", "tabular", "rollout", "data", "reporting"]
 ORDER += ["ope", "app", "library", "__init__", "__main__"]
 
 
@@ -27,9 +27,8 @@ def test_imports_run_one_way():
             assert ORDER.index(module.split(".")[1]) <= ORDER.index(part), (part, module)
 
 
-def test_only_the_agent_imports_haiku():
-    parts = {part for part, module in imports() if module.startswith("haiku")}
-    assert parts == {"agent"}
+def test_only_networks_import_haiku():
+    assert {part for part, module in imports() if module.startswith("haiku")} == {"agent", "ope"}
 
 
 def test_only_the_app_changes_jaxs_settings():

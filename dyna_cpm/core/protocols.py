@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import (
     Memory,
+    Metrics,
     Observation,
     Outcome,
     Percept,
@@ -56,4 +57,42 @@ class Model(Protocol):
         self, h: Float[Array, "H"], z: View, epsilon: Float[Array, ""]
     ) -> Float[Array, "A"]:
         """Logits on (h, z). `NEVER_LOGIT` where exploring by `epsilon` could not have led."""
+        ...
+
+
+class Learner(Protocol):
+    """A pytree. `count` is the number of earlier updates, and `progress` their share of the run."""
+
+    def init(self, key: PRNGKeyArray) -> Any: ...
+
+    def policy(self, state: Any) -> Any:
+        """What has been learned so far."""
+        ...
+
+    def update(
+        self,
+        state: Any,
+        batch: Any,
+        count: Int[Array, ""],
+        progress: Float[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Any, Metrics]:
+        """The next state, and the terms of the loss."""
+        ...
+
+
+class Source(Protocol):
+    """A pytree that yields one batch for each update. It is shown the learner's policy."""
+
+    def init(self, policy: Any, key: PRNGKeyArray) -> Any: ...
+
+    def sample(
+        self,
+        state: Any,
+        policy: Any,
+        count: Int[Array, ""],
+        progress: Float[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Any, Any, Metrics]:
+        """The batch that follows `count` earlier ones, and what to add to the metrics."""
         ...

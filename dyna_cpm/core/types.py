@@ -15,6 +15,8 @@ Observation = Any
 Memory = Any
 """A pytree that a recurrent policy carries between steps; empty when it has no memory."""
 
+Metrics = dict[str, Float[Array, "..."]]
+
 NEVER_LOGIT = -1e9
 
 

@@ -100,7 +100,7 @@ class Log:
         rows = episodes[self.episode]
         by_row = [
             "first",
-            "ended",
+            "terminated",
             "action",
             "reward",
             "available",

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
-from dyna_cpm.agent.offline.row_network import Examples
 from dyna_cpm.ope.arrays import PerRow, ratio
+from dyna_cpm.ope.neural.row_network import Examples
 from dyna_cpm.ope.predictors import ByAction, Forest, Predictor, Sum, constant
 
 MIN_ROWS = 100

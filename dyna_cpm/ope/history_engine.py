@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.agent.offline.histories import CERTAIN, Histories
-from dyna_cpm.agent.offline.history_model import HistoryModel
-from dyna_cpm.agent.offline.prediction import Reading, Simulation, play, read, value_samples
-from dyna_cpm.agent.offline.recurrent_policy import RecurrentPolicy
 from dyna_cpm.core.settings import LogExperiment
 from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import Episodes, PerAction, PerRow, backward_sum, restrict
@@ -22,6 +18,10 @@ from dyna_cpm.ope.engine import Evaluated, Folds, Method, Nuisances, side_by_sid
 from dyna_cpm.ope.linear import balancing_weights, on_policy_values, regression
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import Situations
+from dyna_cpm.ope.neural.histories import CERTAIN, Histories
+from dyna_cpm.ope.neural.history_model import HistoryModel
+from dyna_cpm.ope.neural.prediction import Reading, Simulation, play, read, value_samples
+from dyna_cpm.ope.neural.recurrent_policy import RecurrentPolicy
 from dyna_cpm.ope.recurrent_member import RecurrentMember
 
 RARE_CHANCE = 0.003

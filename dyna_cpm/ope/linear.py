@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from dyna_cpm.agent.offline.prediction import Simulation
 from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerRow
+from dyna_cpm.ope.neural.prediction import Simulation
 
 Features = Float[np.ndarray, "N F"]
 NEWTON_STEPS = 10

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from dyna_cpm.agent.offline.recurrent_policy import RecurrentPolicy, Seen
 from dyna_cpm.core.arrays import namespace
 from dyna_cpm.core.runtime import compiled
 from dyna_cpm.core.types import Memory
 from dyna_cpm.ope.arrays import PerAction, PerRow
 from dyna_cpm.ope.members import Situations
+from dyna_cpm.ope.neural.recurrent_policy import RecurrentPolicy, Seen
 
 BATCH = 4096
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from dyna_cpm.agent.offline.row_network import Examples, Likelihood
 from dyna_cpm.ope.arrays import Rows, ratio, restrict
 from dyna_cpm.ope.assist import keeping
 from dyna_cpm.ope.logger import Logger
 from dyna_cpm.ope.members import RowPolicy
+from dyna_cpm.ope.neural.row_network import Examples, Likelihood
 from dyna_cpm.ope.predictors import Predictor, Sum, constant
 from dyna_cpm.ope.stacking import fit_stack
 

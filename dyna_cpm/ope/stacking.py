@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from dyna_cpm.agent.offline.row_network import Examples, Likelihood, RowNetwork
 from dyna_cpm.ope.arrays import Rows, ratio, restrict
 from dyna_cpm.ope.boosting import boosted
+from dyna_cpm.ope.neural.row_network import Examples, Likelihood, RowNetwork
 from dyna_cpm.ope.predictors import (
     Forest,
     Logistic,

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dyna_cpm.agent.learning.learner import Learner
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.core import trees
 from dyna_cpm.core.errors import EnvError, NonFiniteError
+from dyna_cpm.core.protocols import Learner, Source
+from dyna_cpm.core.types import Metrics
 from dyna_cpm.rollout import replay
 from dyna_cpm.rollout.host_source import HostSource
 from dyna_cpm.rollout.processes import to_host
 from dyna_cpm.rollout.sharing import OneAgent, Sharing
-from dyna_cpm.rollout.sources import FAULT, Metrics, Source
+from dyna_cpm.rollout.sources import FAULT
 from dyna_cpm.rollout.updates import TrainState, programs
 
 CHUNKS, MAX_CHUNK = 50, 200
@@ -61,9 +62,9 @@ class Loop:
         names: Names = Names(),  # noqa: B008
     ):
         self.source, self.updates, self.sharing, self._names = source, updates, sharing, names
-        self.architecture, self._seeds = learner.architecture, seed
+        self.learner, self._seeds = learner, seed
         if isinstance(source, HostSource):
-            source = sharing.stack([source.blank(self.architecture.blank_memory())] * np.size(seed))
+            source = sharing.stack([source.blank] * np.size(seed))
         self._agents = sharing.place((learner, seed))
         self._on_device = sharing.place(source, sharing.source_axis)
         self._init, self._chunk = programs(sharing.compiler_options)
@@ -73,9 +74,15 @@ class Loop:
             return self._init(self.sharing, self._agents, self._on_device)
 
     def fit(
-        self, state: TrainState | None = None, chunk: int | None = None
+        self,
+        state: TrainState | None = None,
+        chunk: int | None = None,
+        feed: Iterator[Source] | None = None,
     ) -> Generator[tuple[TrainState, Metrics], None, None]:
-        """With `Sharing`, each chunk consumes the state that was yielded before it."""
+        """With `Sharing`, each chunk consumes the state that was yielded before it.
+
+        `feed` gives a new source for each chunk, where batches are drawn on the host.
+        """
         state, run = self.init() if state is None else state, self.run
         is_traced = trees.is_traced(state)
         done = 0 if is_traced else int(to_host(state.updates).max())
@@ -91,7 +98,8 @@ class Loop:
                 state = self._interrupted(state, done)
             while done < self.updates:
                 start, done = done, min(self.updates, (done // chunk + 1) * chunk)
-                state, sums = run(self.sharing.to_consume(state), start, done)
+                fed = [next(feed)] if feed else []
+                state, sums = run(self.sharing.to_consume(state), start, done, *fed)
                 yield state, _metrics(state, sums, done - start)
 
     def run(
@@ -109,7 +117,7 @@ class Loop:
 
     def policy(self, state: TrainState) -> AgentPolicy:
         """A copy, which outlives the next chunk."""
-        return trees.select(AgentPolicy(self.architecture, to_host(state.learner.weights)), ...)
+        return trees.select(to_host(self.learner.policy(state.learner)), ...)
 
     def state_shapes(self) -> TrainState:
         shapes = self._init.eval_shape(self.sharing, self._agents, self._on_device)
@@ -141,7 +149,7 @@ class Loop:
         """
 
         def learners() -> list[AgentPolicy]:
-            each = self.sharing.unstack(AgentPolicy(self.architecture, state.learner.weights))
+            each = self.sharing.unstack(self.learner.policy(state.learner))
             return jax.block_until_ready(each)
 
         def collect(learners: list[AgentPolicy], count: int) -> Source:

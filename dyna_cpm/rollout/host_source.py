@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,11 +10,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.core.settings import ReplaySettings
-from dyna_cpm.core.types import Step, Trajectory
+from dyna_cpm.core.types import Memory, Metrics, Step, Trajectory
 from dyna_cpm.envs.normalizers import Moments
 from dyna_cpm.envs.pools import HostEnv, PoolSettings
 from dyna_cpm.rollout.host import HostRollout, blank_trajectory
-from dyna_cpm.rollout.sources import Behavior, Experience, Metrics, for_learner
+from dyna_cpm.rollout.sources import Behavior, Experience, for_learner
 
 
 @jax.tree_util.register_dataclass
@@ -26,13 +25,13 @@ class Round:
     rows: Trajectory
     replay: ReplaySettings = field(metadata={"static": True})
 
-    def init(self, learner: AgentPolicy, key: PRNGKeyArray) -> Experience:
+    def init(self, policy: AgentPolicy, key: PRNGKeyArray) -> Experience:
         return Experience.empty((), self.rows, self.replay)
 
     def sample(
         self,
         state: Experience,
-        learner: AgentPolicy,
+        policy: AgentPolicy,
         count: Int[Array, ""],
         progress: Float[Array, ""],
         key: PRNGKeyArray,
@@ -45,12 +44,17 @@ class HostSource:
     env: HostEnv
     behavior: Behavior
     replay: ReplaySettings
+    memory: Memory
+    """The learner's, blank."""
     actors: list[HostRollout] = field(default_factory=list)
     """One for each agent, once it has begun."""
 
-    def blank(self, memory: Any) -> Round:
+    @property
+    def blank(self) -> Round:
         shape = self.behavior.settings.steps_per_update, self.behavior.settings.environments
-        return Round(blank_trajectory(self.env.spec, memory, self.env.example, shape), self.replay)
+        return Round(
+            blank_trajectory(self.env.spec, self.memory, self.env.example, shape), self.replay
+        )
 
     @contextmanager
     def playing(self, seeds: list[int], done: int, env_steps: list[int]) -> Iterator[None]:

@@ -86,9 +86,9 @@ class Sharing:
 class OneAgent:
     """In place of `Sharing`: no axis of agents, and devices left to the caller."""
 
+    compiler_options: tuple[tuple[str, Any], ...] = ()
     devices = 1
     source_axis = None
-    compiler_options = ()
 
     def sharding(self, seed_axis: int | None) -> None:
         return None

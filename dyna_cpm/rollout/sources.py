@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,33 +13,15 @@ from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.core.arrays import namespace
 from dyna_cpm.core.protocols import Environment, Policy
 from dyna_cpm.core.settings import ActingSettings, ReplaySettings
-from dyna_cpm.core.types import Step, Trajectory
+from dyna_cpm.core.types import Metrics, Step, Trajectory
 from dyna_cpm.envs.packing import faults
 from dyna_cpm.rollout import replay
 from dyna_cpm.rollout.device import Actor, unroll
 from dyna_cpm.rollout.explorer import Explorer
 from dyna_cpm.rollout.policies import EpsilonGreedy, Memories, Shadowed
 
-Metrics = dict[str, Float[Array, "..."]]
 FAULT = "fault/"
 """Begins a metric that turns to NaN when an environment gives what the rest of its name says."""
-
-
-class Source(Protocol):
-    """A pytree that yields one batch of windows for each update."""
-
-    def init(self, learner: AgentPolicy, key: PRNGKeyArray) -> Any: ...
-
-    def sample(
-        self,
-        state: Any,
-        learner: AgentPolicy,
-        count: Int[Array, ""],
-        progress: Float[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Any, Step, Metrics]:
-        """The batch that follows `count` earlier ones, and what to add to the metrics."""
-        ...
 
 
 @jax.tree_util.register_dataclass
@@ -106,11 +88,11 @@ class DeviceSource:
     behavior: Behavior
     replay: ReplaySettings = field(metadata={"static": True})
 
-    def init(self, learner: AgentPolicy, key: PRNGKeyArray) -> Experience:
-        policy = self.behavior.policy(learner, jnp.zeros(()))
+    def init(self, policy: AgentPolicy, key: PRNGKeyArray) -> Experience:
+        acting = self.behavior.policy(policy, jnp.zeros(()))
         keys = jax.random.split(key, self.behavior.settings.environments)
-        actors = jax.vmap(partial(Actor.begin, self.env, policy))(keys)
-        _, rows = jax.eval_shape(partial(self._collect, policy), actors, key)
+        actors = jax.vmap(partial(Actor.begin, self.env, acting))(keys)
+        _, rows = jax.eval_shape(partial(self._collect, acting), actors, key)
         other = self.behavior.other and self.behavior.other.policy
         explorer = other if isinstance(other, Explorer) else None
         return Experience.empty(actors, rows, self.replay)._replace(explorer=explorer)
@@ -118,7 +100,7 @@ class DeviceSource:
     def sample(
         self,
         state: Experience,
-        learner: AgentPolicy,
+        policy: AgentPolicy,
         count: Int[Array, ""],
         progress: Float[Array, ""],
         key: PRNGKeyArray,
@@ -126,7 +108,7 @@ class DeviceSource:
         (act_key, sample_key), behavior = jax.random.split(key), self.behavior
         if state.explorer and behavior.other:
             behavior = replace(behavior, other=replace(behavior.other, policy=state.explorer))
-        actors, rows = self._collect(behavior.policy(learner, progress), state.actors, act_key)
+        actors, rows = self._collect(behavior.policy(policy, progress), state.actors, act_key)
         explorer = state.explorer and state.explorer.after(rows.steps, actors.episode.observation)
         state = state._replace(actors=actors, explorer=explorer)
         state, windows, metrics = state.after(rows, count, self.replay, sample_key)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.agent.learning.learner import Learner, LearnerState
+from dyna_cpm.core.protocols import Learner, Source
+from dyna_cpm.core.types import Metrics
 from dyna_cpm.rollout.sharing import OneAgent, Sharing
-from dyna_cpm.rollout.sources import Metrics, Source
 
 Agents = tuple[Learner, Int[Array, "..."]]
 """The learner, and its seed."""
@@ -20,7 +20,7 @@ Agents = tuple[Learner, Int[Array, "..."]]
 class TrainState(NamedTuple):
     """All that changes during a run."""
 
-    learner: LearnerState
+    learner: Any
     experience: Any
     """The source's state."""
     updates: Int[Array, "..."]
@@ -72,7 +72,7 @@ def _chunk(
 
         zeros = jnp.zeros(len(names))
         state, sums, finite_for = jax.lax.fori_loop(start, stop, body, (state, zeros, zeros))
-        finite = jnp.isfinite(ravel_pytree(state.learner.weights)[0]).all()
+        finite = jnp.isfinite(ravel_pytree(learner.policy(state.learner))[0]).all()
         values = jnp.append(sums, 0), jnp.append(finite_for, stop - start - ~finite)
         return state, Report(jnp.stack(values), (*names, "weights"))
 
@@ -91,10 +91,10 @@ def _update(
 ) -> tuple[TrainState, Metrics]:
     sample_key, learn_key = jax.random.split(jax.random.fold_in(key, count + 1))
     policy, progress = learner.policy(state.learner), count / total
-    experience, windows, metrics = source.sample(
+    experience, batch, metrics = source.sample(
         state.experience, policy, count, progress, sample_key
     )
-    windows = sharing.split_batch(windows)
-    learned, terms = learner.update(state.learner, windows, count, progress, learn_key)
+    batch = sharing.split_batch(batch)
+    learned, terms = learner.update(state.learner, batch, count, progress, learn_key)
     metrics |= {f"loss/{name}": term for name, term in terms.items()}
     return TrainState(learned, experience, count + 1), metrics

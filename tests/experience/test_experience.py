@@ -14,10 +14,10 @@ from dyna_cpm.rollout import replay
 
 def rollout(env, steps=12):
     loop, key = online_loop(env, {"network": {"clock": True}}), jax.random.key(0)
-    weights = jax.jit(loop.architecture.init)(key)
+    weights = jax.jit(loop.learner.architecture.init)(key)
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(x.dtype), weights.params)
-    policy = library.AgentPolicy(loop.architecture, weights._replace(params=params))
+    policy = library.AgentPolicy(loop.learner.architecture, weights._replace(params=params))
     return policy.agent, library.rollout(env, library.EpsilonGreedy(policy, 0.5), steps, key).steps
 
 

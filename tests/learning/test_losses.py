@@ -6,7 +6,7 @@ from support import random_weights
 
 from dyna_cpm.agent.learning.batch import WINDOWS
 from dyna_cpm.agent.learning.dyna import simulated_returns
-from dyna_cpm.agent.learning.learner import Learner
+from dyna_cpm.agent.learning.learner import DynaLearner
 from dyna_cpm.agent.learning.real import real_losses
 from dyna_cpm.agent.networks.agent import Agent, Architecture
 from dyna_cpm.agent.networks.popart import PopArt
@@ -19,7 +19,7 @@ SPEC = EnvSpec(2, 10, (3, 3, 1))
 NETWORK = NetworkSettings(width=8, model_width=8, channels=2, predicts_state=True, components=2)
 BACKDOOR = make_backdoor("bottleneck", SPEC, NETWORK)
 ARCHITECTURE = Architecture(SPEC, NETWORK, BACKDOOR, FrameSettings(steps=1, channels=2))
-LEARNER = Learner.of(ARCHITECTURE, Experiment(env="", discount=0.9))
+LEARNER = DynaLearner.of(ARCHITECTURE, Experiment(env="", discount=0.9))
 KEY = jax.random.key(0)
 
 

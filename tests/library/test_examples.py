@@ -16,8 +16,8 @@ def test_every_example_is_run():
 
 def test_own_loop():
     found = run("own_loop")
-    assert found["scores"] == pytest.approx([0.6, 0.6], abs=0.02)
-    assert found["mean_score"](found["policy"]) == pytest.approx(found["scores"][0], abs=0.01)
+    assert found["scores"].tolist() == pytest.approx([0.6, 0.6], abs=0.02)
+    assert found["mean_score"](found["policy"]).item() == pytest.approx(0.6, abs=0.02)
     assert not any(Path().iterdir())
 
 

@@ -119,7 +119,7 @@ def test_every_form_gives_one_log(form, is_batched, monkeypatch):
     log = read_log(FORMS[form]())
     assert log.schema.actions == [0, 5, 10]
     assert "Zürich" in log.schema.features[1].categories
-    for name in ("encoded", "first", "ended", "action", "reward", "labels"):
+    for name in ("encoded", "first", "terminated", "action", "reward", "labels"):
         np.testing.assert_array_equal(getattr(log, name), getattr(expected, name), name)
 
 

@@ -39,7 +39,7 @@ class LearnerState(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Learner:
+class DynaLearner:
     """Rates and loss weights are data: changing them compiles nothing, and seeds may differ."""
 
     architecture: Architecture = field(metadata={"static": True})
@@ -54,7 +54,7 @@ class Learner:
     """What inherited running statistics count for."""
 
     @classmethod
-    def of(cls, architecture: Architecture, e: Experiment) -> "Learner":
+    def of(cls, architecture: Architecture, e: Experiment) -> "DynaLearner":
         extras = (imitation_losses,) * (e.loss.imitation > 0) + (frame_losses,) * (
             e.frames.steps > 0
         )
@@ -72,7 +72,7 @@ class Learner:
     def update(
         self,
         state: LearnerState,
-        windows: Step,
+        batch: Step,
         count: Int[Array, ""],
         progress: Float[Array, ""],
         key: PRNGKeyArray,
@@ -80,14 +80,14 @@ class Learner:
         """Learns from a batch, after `count` earlier updates and the share `progress` of a run."""
         age, roles = count + self.updates_before, self.architecture.roles
         rate = 1 / jnp.minimum(age + 1, UNIT_MEMORY)
-        weights = state.weights.in_units(_track_rewards(state.weights.units, windows, rate), roles)
-        seen = windows.percept.observation, windows.valid, age
+        weights = state.weights.in_units(_track_rewards(state.weights.units, batch, rate), roles)
+        seen = batch.percept.observation, batch.valid, age
         weights = weights._replace(
             inputs=track_inputs(self.architecture.spec, weights.inputs, *seen)
         )
 
         def total_loss(params: optax.Params) -> tuple[Array, tuple[Terms, Array]]:
-            terms, targets = self.losses(weights._replace(params=params), windows, key)
+            terms, targets = self.losses(weights._replace(params=params), batch, key)
             scale = self._loss_weights(progress, state.geco)
             weighted = [scale.get(name, 1.0) * term for name, term in terms.items()]
             return jnp.stack(weighted).sum(), (terms, targets)
@@ -96,7 +96,7 @@ class Learner:
         direction, optimizer = adam(self.optimizer).update(gradient, state.optimizer)
         when = count, progress, self.learns_from_real
         params = descend(weights.params, direction, roles, self.optimizer, *when)
-        units = _track_values(weights.units, targets, windows.valid[:, :-1], rate)
+        units = _track_values(weights.units, targets, batch.valid[:, :-1], rate)
         weights = weights._replace(params=params).in_units(units, roles)
         tolerance = self.architecture.frames.tolerance
         geco = state.geco and state.geco.after(terms["frame_error"], tolerance)

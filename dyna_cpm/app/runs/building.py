@@ -6,7 +6,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from dyna_cpm.agent.learning.learner import Learner
+from dyna_cpm.agent.learning.learner import DynaLearner
+from dyna_cpm.agent.networks.actor_critic import blank_memory
 from dyna_cpm.agent.networks.agent import Architecture
 from dyna_cpm.agent.planner import Search
 from dyna_cpm.app.runs.checkpoint import find_encoder, load_agents
@@ -79,7 +80,7 @@ def build_source(
         )
     behavior = Behavior(acting, other, search)
     if isinstance(env, HostEnv):
-        return HostSource(env, behavior, experiment.replay)
+        return HostSource(env, behavior, experiment.replay, blank_memory(experiment.network))
     env = WholeOptions(env) if isinstance(env, OverOptions) else env
     return DeviceSource(env, behavior, experiment.replay)
 
@@ -102,7 +103,7 @@ def build_loop(
     sharing = replace(sharing, source_axis=source_axis, compiler_options=options)
 
     architecture = build_architecture(whole.env.spec, experiment)
-    learners = [Learner.of(architecture, variant) for _, variant in experiment.variants]
+    learners = [DynaLearner.of(architecture, variant) for _, variant in experiment.variants]
     learner = jax.tree.map(lambda *x: np.array(x, np.float32).repeat(experiment.seeds), *learners)
     seeds = experiment.seed + np.arange(experiment.agents, dtype=np.int32) % experiment.seeds
     names = Names(experiment.env, tuple(experiment.agent_names))

@@ -85,7 +85,7 @@ def _build(x: Any, file: Any) -> Any:
         return {kind.__name__: kind for kind in RECORDS}[x["kind"]](**fields)
     import jax
 
-    from dyna_cpm.agent.offline.recurrent_policy import RecurrentPolicy
+    from dyna_cpm.ope.neural.recurrent_policy import RecurrentPolicy
     from dyna_cpm.ope.recurrent_member import RecurrentMember
 
     spec = TypeAdapter(EnvSpec).validate_python(x["spec"])

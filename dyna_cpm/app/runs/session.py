@@ -21,12 +21,12 @@ from dyna_cpm.app.runs.warm_start import starting_from, weights_of
 from dyna_cpm.core import trees
 from dyna_cpm.core.errors import EnvError, NonFiniteError, UserError
 from dyna_cpm.core.protocols import Environment
+from dyna_cpm.core.types import Metrics
 from dyna_cpm.envs.pools import HostEnv
 from dyna_cpm.rollout.evaluation import play
 from dyna_cpm.rollout.fit import Loop
 from dyna_cpm.rollout.host_source import HostSource
 from dyna_cpm.rollout.processes import anyone, is_first, to_host, wait_for_all
-from dyna_cpm.rollout.sources import Metrics
 from dyna_cpm.rollout.updates import TrainState
 
 CHECKPOINT_SHARE = 0.02
@@ -145,7 +145,7 @@ class Session:
     def _header(self, state: TrainState) -> Header:
         experiment, source = self.plan.experiment, self.loop.source
         return Header(
-            spec=self.loop.architecture.spec,
+            spec=self.env.spec,
             **experiment.model_dump(include={"network", "backdoor", "frames", "encoder"}),
             seeds=experiment.agents,
             updates=int(to_host(state.updates)[0]),
@@ -157,9 +157,7 @@ class Session:
         """Returns the time at which the next checkpoint is due."""
         began, header, whole = time.monotonic(), self._header(state), to_host(state)
         if is_first():
-            header.probe = checkpoint.probe(
-                AgentPolicy(self.loop.architecture, whole.learner.weights)
-            )
+            header.probe = checkpoint.probe(self.loop.learner.policy(whole.learner))
             checkpoint.save(self.run.checkpoint, header, whole._replace(updates=None))
         wait_for_all()
         return began + (time.monotonic() - began) / CHECKPOINT_SHARE

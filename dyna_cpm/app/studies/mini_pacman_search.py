@@ -128,7 +128,7 @@ def _learn_and_play(
     for _, planner, depth in PLAYERS.values():
         check_not_stopped()
         asked = experiment.model_copy(update={"planner": planner, "depth": depth})
-        search = Search.of(loop.architecture, asked, epsilon, asked.seeds) if planner else None
+        search = Search.of(agents.architecture, asked, epsilon, asked.seeds) if planner else None
         playing = Searching(agents, search) if search else agents
         played = play(env, playing, experiment.discount, experiment.seed, EPISODES)
         rows.append([played.score.mean(1), (played.predicted - played.returns).mean((1, 2))])

@@ -9,8 +9,8 @@ import joblib
 
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.progress import progress_bars
+from dyna_cpm.core.types import Metrics
 from dyna_cpm.rollout.fit import Loop
-from dyna_cpm.rollout.sources import Metrics
 from dyna_cpm.rollout.updates import TrainState
 
 Job = TypeVar("Job")

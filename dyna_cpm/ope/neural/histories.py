@@ -9,22 +9,22 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from dyna_cpm.agent.offline import imagination
-from dyna_cpm.agent.offline.columns import Columns, Row, tabulate
-from dyna_cpm.agent.offline.fitting import CHUNK, Loss, Schedule, fit
-from dyna_cpm.agent.offline.history_model import HistoryModel, Transition, model_loss
-from dyna_cpm.agent.offline.lanes import (
+from dyna_cpm.core.runtime import compiled
+from dyna_cpm.core.settings import LogExperiment
+from dyna_cpm.core.spec import EnvSpec
+from dyna_cpm.data.log import Log
+from dyna_cpm.ope.neural import imagination
+from dyna_cpm.ope.neural.columns import Columns, Row, tabulate
+from dyna_cpm.ope.neural.fitting import CHUNK, Loss, Schedule, fit, loop_for
+from dyna_cpm.ope.neural.history_model import HistoryModel, Transition, model_loss
+from dyna_cpm.ope.neural.lanes import (
     READING_LANES,
     TRAINING_LANES,
     WINDOW,
     reading_windows,
     training_windows,
 )
-from dyna_cpm.agent.offline.recurrent_policy import Example, RecurrentPolicy, Seen, imitation_loss
-from dyna_cpm.core.runtime import compiled
-from dyna_cpm.core.settings import LogExperiment
-from dyna_cpm.core.spec import EnvSpec
-from dyna_cpm.data.log import Log
+from dyna_cpm.ope.neural.recurrent_policy import Example, RecurrentPolicy, Seen, imitation_loss
 
 Episodes = Bool[np.ndarray, "E"]
 VALIDATION_ROWS = 16_000
@@ -111,15 +111,15 @@ class Histories:
         poor = np.quantile(self.returns[self.log.valid], 0.05)
         terms = self.experiment.discount, caution, reward_noise, poor, POLICY_RATE
         objective = imagination.Objective._make((*map(float, terms), limits))
-        starts = jax.device_put(self.starts(training, rng))
-        first = self.starts(training, rng, LEARNING_LANES)
-        state = imagination.start_learning(model, policy, first, _key(rng))
-        chunks = -(-settings.updates // CHUNK)
-        for progress in np.linspace(0, 1, chunks * CHUNK, dtype=np.float32).reshape(chunks, CHUNK):
-            state = imagination.learn(model, policy, starts, objective, state, progress, _key(rng))
-            jax.block_until_ready(state)
+        restarts = imagination.Restarts(
+            jax.device_put(self.starts(training, rng)), objective.discount
+        )
+        source = imagination.Imagining(model, restarts, self.starts(training, rng, LEARNING_LANES))
+        learner = imagination.PolicyGradient(model, policy, objective)
+        loop = loop_for(learner, source, settings.updates, int(rng.integers(2**31)))
+        *_, (state, _) = loop.fit(chunk=CHUNK)
         # A budget may have to split like situations.
-        return replace(policy, greedy=np.bool_(limits is None), params=state.descent.params[0])
+        return replace(learner.policy(state.learner), greedy=np.bool_(limits is None))
 
     def constant_policy(self, action: int) -> RecurrentPolicy:
         policy = self._blank_policy(memory=False)

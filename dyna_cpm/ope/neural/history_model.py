@@ -17,12 +17,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from dyna_cpm.agent.learning.batch import pick
 from dyna_cpm.agent.networks.actor_critic import blank_memory
 from dyna_cpm.agent.networks.roles import Roles, noting
-from dyna_cpm.agent.offline.columns import Columns, Row
-from dyna_cpm.agent.offline.history_network import MAX_ONE_HOT, HistoryNetwork, Outlook
 from dyna_cpm.core import trees
 from dyna_cpm.core.sampling import choose
 from dyna_cpm.core.settings import NetworkSettings
 from dyna_cpm.core.types import NEVER_LOGIT, Memory
+from dyna_cpm.ope.neural.columns import Columns, Row
+from dyna_cpm.ope.neural.history_network import MAX_ONE_HOT, HistoryNetwork, Outlook
 
 SPARSITY = 0.05
 LOGGER_WEIGHT = 0.2

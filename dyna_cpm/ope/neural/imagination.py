@@ -13,13 +13,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.learning.batch import entropy, pick
 from dyna_cpm.agent.networks.layers import head, layer_norm_relu, linear
-from dyna_cpm.agent.offline.columns import Row
-from dyna_cpm.agent.offline.fitting import Descent
-from dyna_cpm.agent.offline.history_model import HistoryModel
-from dyna_cpm.agent.offline.recurrent_policy import RecurrentPolicy, Seen
-from dyna_cpm.core.runtime import compiled
 from dyna_cpm.core.sampling import choose
-from dyna_cpm.core.types import Memory
+from dyna_cpm.core.types import Memory, Metrics
+from dyna_cpm.ope.neural.columns import Row
+from dyna_cpm.ope.neural.fitting import Descent
+from dyna_cpm.ope.neural.history_model import HistoryModel
+from dyna_cpm.ope.neural.recurrent_policy import RecurrentPolicy, Seen
 
 WINDOW = 16
 EXPLORATION = 0.2
@@ -62,7 +61,7 @@ class Restarts(NamedTuple):
     """Makes a simulation explore, and end its episodes as often as the model and discount say."""
 
     starts: Row
-    discount: Float[Array, ""]
+    discount: float
 
 
 def simulate(
@@ -121,13 +120,6 @@ class Objective(NamedTuple):
     """The most that each action may be used."""
 
 
-class Learning(NamedTuple):
-    descent: Descent
-    lanes: Lanes
-    prices: Float[Array, "A"]
-    """What each action costs, as the Lagrange multipliers of its limit."""
-
-
 @hk.without_apply_rng
 @hk.transform
 def critic(h: Float[Array, "... H"]) -> Float[Array, "..."]:
@@ -135,51 +127,53 @@ def critic(h: Float[Array, "... H"]) -> Float[Array, "..."]:
     return head(layer_norm_relu(linear(h, h.shape[-1], "hidden")), 1, "value")[..., 0]
 
 
-@compiled
-def start_learning(
-    model: HistoryModel, policy: RecurrentPolicy, starts: Row, key: PRNGKeyArray
-) -> Learning:
-    policy_key, critic_key = jax.random.split(key)
-    params = policy.init(policy_key), critic.init(critic_key, jnp.zeros(model.settings.model_width))
-    lanes = Lanes.begin(model, policy, starts)
-    return Learning(Descent.start(params), lanes, jnp.zeros(policy.spec.num_actions))
+class Imagining(NamedTuple):
+    """The source of Dyna's batches: the policy's memory, and a simulated window after it."""
+
+    model: HistoryModel
+    restarts: Restarts
+    first: Row
+
+    def init(self, policy: RecurrentPolicy, key: PRNGKeyArray) -> Lanes:
+        return Lanes.begin(self.model, policy, self.first)
+
+    def sample(
+        self, state: Lanes, policy: RecurrentPolicy, count: Array, progress: Array, key: Array
+    ) -> tuple[Lanes, tuple[Memory, Imagined], Metrics]:
+        later, imagined = simulate(self.model, policy, state, self.restarts, key)
+        return later, (state.policy_memory, imagined), {}
 
 
-@compiled
-def learn(
-    model: HistoryModel,
-    policy: RecurrentPolicy,
-    starts: Row,
-    objective: Objective,
-    state: Learning,
-    progress: Float[Array, "updates"],
-    key: PRNGKeyArray,
-) -> Learning:
-    """Dyna's update: simulate a window, then take a step on the policy and the critic."""
+class PolicyGradient(NamedTuple):
+    """Its state is the descent of the policy and the critic, and what each action costs: the
+    Lagrange multipliers of its limit."""
 
-    def update(state: Learning, now: tuple) -> tuple[Learning, None]:
-        (descent, lanes, prices), (progress, key) = state, now
-        acting = replace(policy, params=descent.params[0])
-        restarts = Restarts(starts, jnp.asarray(objective.discount))
-        later, imagined = simulate(model, acting, lanes, restarts, key)
-        gradient, usage = jax.grad(_loss, has_aux=True)(
-            descent.params,
-            model,
-            policy,
-            objective,
-            prices,
-            lanes.policy_memory,
-            imagined,
-            progress,
+    model: HistoryModel
+    blank: RecurrentPolicy
+    objective: Objective
+
+    def init(self, key: PRNGKeyArray) -> tuple[Descent, Float[Array, "A"]]:
+        (policy_key, critic_key), h = (
+            jax.random.split(key),
+            jnp.zeros(self.model.settings.model_width),
         )
-        rate = objective.rate * jnp.cos(jnp.pi * progress / 2)
-        if objective.limits is not None:
-            prices = jnp.maximum(
-                prices + PRICE_RATE * policy.units[1] * (usage - objective.limits), 0
-            )
-        return Learning(descent.step(gradient, rate, jnp.zeros(())), later, prices), None
+        params = self.blank.init(policy_key), critic.init(critic_key, h)
+        return Descent.start(params), jnp.zeros(self.blank.spec.num_actions)
 
-    return jax.lax.scan(update, state, (progress, jax.random.split(key, len(progress))))[0]
+    def policy(self, state: tuple) -> RecurrentPolicy:
+        return replace(self.blank, params=state[0].params[0])
+
+    def update(
+        self, state: tuple, batch: tuple, count: Array, progress: Array, key: Array
+    ) -> tuple:
+        (descent, prices), (_, policy, objective) = state, self
+        gradient_of = jax.grad(_loss, has_aux=True)
+        gradient, usage = gradient_of(descent.params, *self, prices, *batch, progress)
+        if objective.limits is not None:
+            excess = policy.units[1] * (usage - objective.limits)
+            prices = jnp.maximum(prices + PRICE_RATE * excess, 0)
+        rate = objective.rate * jnp.cos(jnp.pi * progress / 2)
+        return (descent.step(gradient, rate, 0.0), prices), {}
 
 
 def _loss(

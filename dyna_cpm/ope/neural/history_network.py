@@ -13,11 +13,11 @@ from dyna_cpm.agent.networks.actor_critic import ActorCritic
 from dyna_cpm.agent.networks.inputs import Inputs
 from dyna_cpm.agent.networks.layers import embed, head, layer_norm_relu, linear
 from dyna_cpm.agent.networks.partial_model import PartialModel
-from dyna_cpm.agent.offline.columns import Columns, Row
 from dyna_cpm.backdoors import make_backdoor
 from dyna_cpm.core.settings import NetworkSettings
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import Memory, Percept
+from dyna_cpm.ope.neural.columns import Columns, Row
 
 MAX_ONE_HOT = 32
 """A column with more codes is embedded instead."""

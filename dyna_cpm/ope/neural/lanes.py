@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool, Int
 
-from dyna_cpm.agent.offline.fitting import CHUNK
 from dyna_cpm.data.log import Log
+from dyna_cpm.ope.neural.fitting import CHUNK
 
 WINDOW = 32
 """Rows through which a gradient flows. Memory itself lasts for the whole episode."""

@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.learning.batch import pick
-from dyna_cpm.agent.offline.histories import Episodes, Histories
-from dyna_cpm.agent.offline.history_model import HistoryModel, Transition
-from dyna_cpm.agent.offline.imagination import WINDOW, Lanes, simulate
-from dyna_cpm.agent.offline.lanes import READING_LANES, reading_windows
-from dyna_cpm.agent.offline.recurrent_policy import RecurrentPolicy
 from dyna_cpm.core.runtime import compiled
 from dyna_cpm.core.types import Memory
+from dyna_cpm.ope.neural.histories import Episodes, Histories
+from dyna_cpm.ope.neural.history_model import HistoryModel, Transition
+from dyna_cpm.ope.neural.imagination import WINDOW, Lanes, simulate
+from dyna_cpm.ope.neural.lanes import READING_LANES, reading_windows
+from dyna_cpm.ope.neural.recurrent_policy import RecurrentPolicy
 
 LANES = 512
 MAX_ROUNDS, ENOUGH_STEPS = 8, 150_000

@@ -12,8 +12,8 @@ import optax
 from jaxtyping import Array, Float
 
 from dyna_cpm.agent.networks.layers import layer_norm_relu
-from dyna_cpm.agent.offline.fitting import CHUNK, Fitted, Schedule, fit
 from dyna_cpm.core.runtime import compiled
+from dyna_cpm.ope.neural.fitting import CHUNK, Fitted, Schedule, fit
 
 Likelihood = Literal["normal", "bernoulli", "categorical"]
 BATCH = 256
