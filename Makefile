@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH_PEERS ?= .venv-peers-torch
 JAX_PEERS ?= .venv-peers-jax
+LOWEST_TESTS := tests/commands/test_saved_runs.py tests/commands/test_nothing_lost.py \
+	tests/training/test_stored_runs.py tests/logs/test_messy.py
 READY := $(VENV)/.ready
 
 # Only the command line sets these: shells often export ENV or LOG for other purposes.
@@ -13,7 +15,7 @@ LOG =
 ARGS =
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: train off-policy calibration paper bench test check install lock
+.PHONY: train off-policy calibration paper bench test test-adapters test-lowest check install lock
 
 train: $(READY)
 	$(BIN)/dyna-cpm train $(call quote,$(ENV)) $(ARGS)
@@ -34,6 +36,21 @@ bench: $(READY) $(TORCH_PEERS)/.ready $(JAX_PEERS)/.ready
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Their requirements conflict with the lock's, so each has an environment of its own.
+test-adapters: $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-adapters
+	$(BIN)/uv pip install --quiet --python .venv-adapters/bin/python \
+		--requirements tests/adapters/requirements.txt --editable .
+	.venv-adapters/bin/pytest tests/adapters $(ARGS)
+
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
+		--requirements pyproject.toml --extra gymnasium --extra minatar --extra onnx
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --editable . \
+		pytest hypothesis pandas pyarrow xlsxwriter
+	.venv-lowest/bin/pytest $(LOWEST_TESTS) $(ARGS)
 
 check: $(READY)
 	$(BIN)/ruff check
