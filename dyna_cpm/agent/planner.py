@@ -122,5 +122,6 @@ class Searching:
         return self.policy.init()
 
     def step(self, memory: Memory, percept: Percept) -> tuple[PolicyOutput, Memory]:
-        s, logits, memory = self.policy.perceive(memory, percept)
-        return PolicyOutput(*self.search.run(self.policy.agent, s, logits)), memory
+        with jax.enable_x64(False):
+            s, logits, memory = self.policy.perceive(memory, percept)
+            return PolicyOutput(*self.search.run(self.policy.agent, s, logits)), memory

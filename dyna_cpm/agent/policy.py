@@ -25,8 +25,9 @@ class AgentPolicy:
         return self.architecture.blank_memory()
 
     def step(self, memory: Memory, percept: Percept) -> tuple[PolicyOutput, Memory]:
-        s, logits, memory = self.perceive(memory, percept)
-        return PolicyOutput(jax.nn.softmax(logits), self.agent.value(s)), memory
+        with jax.enable_x64(False):
+            s, logits, memory = self.perceive(memory, percept)
+            return PolicyOutput(jax.nn.softmax(logits), self.agent.value(s)), memory
 
     def at_random(self) -> "AgentPolicy":
         """Uniform over the allowed actions. It has the same form, and so compiles nothing new."""

@@ -1,6 +1,7 @@
 """Imports what a user names on the command line as module:name."""
 
 import importlib
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ def name_of(given: str | type | None) -> str | None:
     if not isinstance(given, type):
         return given
     _classes[given.__name__] = given
-    return f"{given.__module__}:{given.__name__}"
+    return f"{_module_of(given)}:{given.__name__}"
 
 
 def make_known(given: str | type | None, what: str) -> None:
@@ -33,7 +34,8 @@ def known_class(name: str) -> type | None:
 
 def is_passed(name: str) -> bool:
     """Whether this very class is known, and not only one of its name."""
-    return getattr(known_class(name), "__module__", None) == name.partition(":")[0]
+    known = known_class(name)
+    return known is not None and _module_of(known) == name.partition(":")[0]
 
 
 def import_named(name: str, what: str) -> Any:
@@ -48,3 +50,7 @@ def import_named(name: str, what: str) -> Any:
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise UserError(f"Cannot load the {what} {name} ({cause}). Check its name.") from error
+
+
+def _module_of(kind: type) -> str:
+    return re.sub(r"[^\w.]", "_", kind.__module__)

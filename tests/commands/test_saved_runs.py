@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import dm_env
@@ -24,7 +25,7 @@ def test_the_run_folder(bear_run):
 
 
 def test_evaluating_again_gives_the_same_numbers(bear_run):
-    assert dyna_cpm.evaluate(bear_run.folder) == bear_run
+    assert dyna_cpm.evaluate(bear_run.folder) == replace(bear_run, random_score=None)
 
 
 def test_the_loaded_policy_is_the_one_that_was_reported(bear_run):

@@ -50,7 +50,7 @@ def test_appendix_h1_predicts_only_what_a_blind_simulation_gets():
 def test_off_policy_learning_closes_the_gap_and_keeps_to_what_was_tried():
     a, b = (read_mdp(CASES / f"layered-{name}.json") for name in "ab")
     never_explores = replace(b, behavior=b.behavior._replace(epsilon=0.0))
-    real, predicted = off_policy("causal", [a, b, never_explores], steps=150_000)
+    real, predicted = off_policy("causal", [a, b, never_explores], steps=300_000)
     assert predicted == pytest.approx(real, abs=0.05)
     for value, behavior, optimal in zip(
         real, [0.573221, 0.84196], [0.867599, 1.646074], strict=False

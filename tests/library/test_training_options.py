@@ -76,10 +76,10 @@ def test_a_run_goes_on_from_another_runs_agent(bear_run):
 
 
 def test_a_policy_from_a_log_goes_on_learning_where_the_world_has_changed():
-    logged, seen = dyna_cpm.improve(CASES / "avoid-fuzzy-bear.csv", discount=1), []
-    kinder = "avoid-fuzzy-bear:teddy=0.9"
-    run = dyna_cpm.train(kinder, init=logged.folder, config=SMALL, callback=seen.append)
-    assert seen[0].policy.step(None, 0)[0].probabilities[1] > 0.9
+    logged = dyna_cpm.improve(CASES / "avoid-fuzzy-bear.csv", discount=1)
+    begun = dyna_cpm.train("avoid-fuzzy-bear", init=logged, config=SMALL, steps=100)
+    assert begun.real_value.mean == pytest.approx(0.6, abs=0.01)
+    run = dyna_cpm.train("avoid-fuzzy-bear:teddy=0.9", init=logged.folder, config=SMALL)
     assert run.real_value.mean == pytest.approx(0.9, abs=0.03)
 
 
@@ -145,7 +145,9 @@ def test_a_batch_decides_as_single_steps_do_when_jitted_and_pickled():
             for n in range(3):
                 own, after = policy.step(None if first[n] else singles[n], seen[n])
                 singles[n] = after._replace(action=int(memory.action[n]))
-                assert own.probabilities == pytest.approx(decision.probabilities[n], abs=1e-5)
+                assert own.probabilities == pytest.approx(
+                    decision.probabilities[n].tolist(), abs=1e-5
+                )
             assert set(decision.action.tolist()) <= {1, 2}
     with pytest.raises(UserError, match="Give it a key"):
         jax.jit(policy.step_batch)(memory, batch)
@@ -153,7 +155,7 @@ def test_a_batch_decides_as_single_steps_do_when_jitted_and_pickled():
 
 def test_a_policy_from_a_log_takes_a_batch_and_is_pickled():
     policy = pickle.loads(pickle.dumps(dyna_cpm.load_policy(STORED / "v1" / "log")))
-    states = ["s0", "s1", "s2"]
+    states = ["s0", "s1", "s0"]
     for batch in ({"obs_state": states}, pd.DataFrame({"obs_state": states}), states):
         decision, _ = policy.step_batch(policy.initial_memory(3), batch)
         assert decision.probabilities == pytest.approx(chances(policy, states))

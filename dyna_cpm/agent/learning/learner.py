@@ -56,7 +56,7 @@ class DynaLearner:
     @classmethod
     def of(cls, architecture: Architecture, e: Experiment) -> "DynaLearner":
         extras = (imitation_losses,) * (e.loss.imitation > 0) + (frame_losses,) * (
-            e.frames.steps > 0
+            architecture.frames.steps > 0
         )
         rates, before = (e.loss.model_dump(), e.optimizer.model_dump()), UNIT_MEMORY * bool(e.init)
         return cls(architecture, e.discount, e.simulation, e.loss.real > 0, *rates, extras, before)

@@ -141,15 +141,15 @@ def _plain(spec: EnvSpec, observation: Any, leading: Shape) -> Any:
     is_traced, states = trees.is_traced(observation), spec.num_states
     array, shape = observation if is_traced else np.asarray(observation), spec.observation_shape
     array = array.reshape(leading) if states and array.size == math.prod(leading) else array
-    if array.shape != (*leading, *shape) or array.dtype.kind not in "biuf":
-        raise SpecError(f"{array.dtype} in shape {array.shape}")
-    if not (
-        is_traced
-        or (
+    is_right = array.shape == (*leading, *shape) and array.dtype.kind in "biuf"
+    if is_right and not is_traced:
+        is_right = np.all(
             (array % 1 == 0) & (array >= 0) & (array < states) if states else np.isfinite(array)
-        ).all()
-    ):
-        raise SpecError(f"the state {array}, outside 0 to {states - 1}" if states else "a NaN")
+        )
+    if not is_right and states:
+        raise SpecError(f"{observation!r}, which is not a whole number from 0 to {states - 1}")
+    if not is_right:
+        raise SpecError(f"{array.dtype} in shape {array.shape}, or numbers that are not finite")
     return array.astype(np.int32 if states else np.float32)
 
 
