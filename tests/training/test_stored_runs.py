@@ -56,6 +56,13 @@ def test_a_stored_run_resumes(run, steps):
     assert Path(run, "metrics.jsonl").read_text().startswith(stored)
 
 
+@pytest.mark.parametrize("run", ["behavior", "host", "bonus", "options"])
+def test_each_kind_of_source_resumes_from_format_4(run):
+    shutil.copytree(STORED / "v4" / run, run)
+    before = json.loads(Path(run, "summary.json").read_text())["env_steps"]
+    assert dyna_cpm.train(resume=True, steps=16, out=run).env_steps >= before + 8
+
+
 @pytest.mark.parametrize("run", ["features", "levels"])
 def test_a_policy_over_cells_decides_as_it_did(run):
     policy = dyna_cpm.load_policy(STORED / "v3" / run)
