@@ -87,7 +87,7 @@ def read_masks(table: Table, columns: list[str | None]) -> Bool[np.ndarray, "N A
     available = np.ones((len(table), len(columns)), bool)
     for index, column in enumerate(columns):
         if column:
-            given = ~table.lacks(column)
+            given = ~table.lacks(column, ABSENT)
             available[:, index] = table.truths(column, given) | ~given
     for column in filter(None, columns):
         table.fail(~available.any(1), column, "no action at all is available. Allow one.")
@@ -100,7 +100,12 @@ def _meanings(words: list[str], decimal: str) -> dict[str, Label]:
     numbers = {word: _number(text) for word, text in plain.items()}
     decimals = [text.partition(".")[2] for text in plain.values()]
     is_padded = any(x.endswith("0") and x.strip("0") for x in decimals)
-    if None in numbers.values() or (is_padded and len({len(x) for x in decimals if x}) > 1):
+    is_grouped = decimal == "," and any("." in word for word in words)
+    if (
+        None in numbers.values()
+        or is_grouped
+        or (is_padded and len({len(x) for x in decimals if x}) > 1)
+    ):
         return {word: word for word in words}
     return {word: number for word, number in numbers.items() if number is not None}
 

@@ -40,7 +40,9 @@ TIME = (
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?$"
 )
 CLOCK = r"^(?:([+-]?\d+) days?,? \+?)?(-)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$"
+WHOLE_DAYS = r"^(?:([+-]?\d+) days?|(-)?P(\d+)D)$"
 ISO_DURATION = r"^(-)?P(?:(\d+)D)?T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?$"
+DURATION = f"{CLOCK}|{WHOLE_DAYS}|{ISO_DURATION}"
 DAYS = "%Y-%m-%d", "%d-%B-%Y", "%d %B %Y", "%B %d, %Y"
 HOURS = "", " %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %H:%M%#z", " %I:%M:%S %p", " %I:%M %p"
 SAMPLE = 5000
@@ -64,7 +66,7 @@ def kind_of(text: pl.Series) -> Kind:
     is_varied = len(distinct) > FEW_LABELS
     patterns: dict[Kind, str] = {
         "time": TIME,
-        "duration": f"{CLOCK}|{ISO_DURATION}",
+        "duration": DURATION,
         # A few values such as 3G or "2 beds" are labels.
         "number": f"{MEASURE if is_varied else MONEY}|(?i)^[+-]?inf",
     }
@@ -158,11 +160,12 @@ def durations(text: pl.Series) -> pl.Series:
     def seconds(pattern: str, groups: tuple[int, ...]) -> list[pl.Series]:
         units = 86_400, 3600, 60, 1
         numbers = (text.str.extract(pattern, x).cast(pl.Float64).fill_null(0) for x in groups)
-        return [number * unit for number, unit in zip(numbers, units, strict=True)]
+        return [number * unit for number, unit in zip(numbers, units, strict=False)]
 
     sign = 1 - 2 * text.str.contains(r"^-(P|\d+:)").cast(pl.Int8)
     total = sum([*seconds(CLOCK, (1, 3, 4, 5)), *seconds(ISO_DURATION, (2, 3, 4, 5))])
-    is_read = text.str.contains(f"{CLOCK}|{ISO_DURATION}")
+    total += seconds(WHOLE_DAYS, (1,))[0] + seconds(WHOLE_DAYS, (3,))[0]
+    is_read = text.str.contains(DURATION)
     return pl.select(pl.when(is_read).then(sign * total)).to_series()
 
 

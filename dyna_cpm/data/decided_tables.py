@@ -36,6 +36,7 @@ Output = TypeVar("Output")
 class Batch(NamedTuple):
     frame: pl.DataFrame
     decided: Decided
+    decimal: str
 
 
 def decided_batches(
@@ -54,7 +55,8 @@ def decided_batches(
                 yield from _by_episode(reading, jobs, Path(folder))
         else:
             yield from _in_threads(
-                lambda x: Batch(x[0].frame, reading.decide(x[0].tidied(), x[1])), jobs
+                lambda x: Batch(x[0].frame, reading.decide(x[0].tidied(), x[1]), reading.decimal),
+                jobs,
             )
 
 
@@ -62,7 +64,7 @@ def with_decisions(
     policy: TablePolicy, source: Source, layout: Layout, rng: np.random.Generator
 ) -> Any:
     """As the kind of table that it was given."""
-    frames, decided = zip(*decided_batches(policy, source, layout, rng), strict=True)
+    frames, decided, _ = zip(*decided_batches(policy, source, layout, rng), strict=True)
     added = pl.concat(added_columns(policy.schema, x) for x in decided)
     if is_pandas(source):
         kept = source.rename(columns=_out_of_the_way(list(source.columns), added.columns))
@@ -82,22 +84,28 @@ def joined(frame: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
     return frame.rename(_out_of_the_way(frame.columns, added.columns)).hstack(added)
 
 
-def write_frames(frames: Iterable[pl.DataFrame], path: Path, suffix: str) -> None:
+def write_frames(frames: Iterable[tuple[pl.DataFrame, str]], path: Path, suffix: str) -> None:
+    """Each comes with the decimal mark of its text, which the added numbers must share."""
     if suffix == ".parquet":
         with tempfile.TemporaryDirectory() as folder:
             parts = []
-            for index, frame in enumerate(frames):
+            for index, (frame, _) in enumerate(frames):
                 parts.append(Path(folder, f"{index}.parquet"))
                 frame.write_parquet(parts[-1], compression="lz4")
             pl.scan_parquet(parts, glob=False).sink_parquet(path)
         return
     with path.open("wb") as file:
-        for index, frame in enumerate(frames):
+        for index, (frame, decimal) in enumerate(frames):
             if suffix == ".jsonl":
                 frame.write_ndjson(file)
             else:
-                separator = "," if suffix == ".csv" else "\t"
-                _for_a_sheet(frame).write_csv(file, include_header=not index, separator=separator)
+                separator = "\t" if suffix == ".tsv" else ";" if decimal == "," else ","
+                _for_a_sheet(frame).write_csv(
+                    file,
+                    include_header=not index,
+                    separator=separator,
+                    decimal_comma=decimal == ",",
+                )
 
 
 def _without_blanks(source: Source, layout: Layout) -> Iterator[Table]:
@@ -150,7 +158,7 @@ def _by_episode(
     for batch in range(count):
         decided = gather("decided", batch).sort(ROW)
         arrays = (decided[name].to_numpy() for name in Decided._fields)
-        yield Batch(as_table(gather("table", batch)).frame, Decided(*arrays))
+        yield Batch(as_table(gather("table", batch)).frame, Decided(*arrays), reading.decimal)
 
 
 def _in_threads(function: Callable[[Job], Output], jobs: Iterable[Job]) -> Iterator[Output]:

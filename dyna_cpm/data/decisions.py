@@ -70,10 +70,15 @@ class Reading:
         required = ("intended_action",) if schema.assists else ()
         roles = replace(layout, renames=kept | layout.renames, required=required).assign(header)
         features = {name: Layout.needed_column(name, header) for name, _ in layout.needed}
+        given = roles.per_action["available_"]
         masks = [
-            by_name.get(normal(column or "")) or by_name.get(normal(f"available_{action}"))
+            by_name.get(normal(column or "")) or given.get(normal(action))
             for action, column in zip(schema.actions, schema.available, strict=True)
         ]
+        if strays := sorted(set(given.values()) - {*masks, *features.values()}):
+            raise UserError(
+                f"column '{strays[0]}' names none of the actions {schema.actions[:20]}."
+            )
         numbers = [features[name] for name, is_category in layout.needed if not is_category]
         decimal = table.with_decimal(layout.decimal, numbers).decimal
         if policy.has_memory and "episode" not in roles.single and not layout.declines("episode"):

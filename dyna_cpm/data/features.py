@@ -117,6 +117,10 @@ def _numbers(table: Table, name: str, mend: str) -> np.ndarray:
         return _arrays(table, name)
     if is_yes_or_no(table, name):
         return table.as_truths(name).cast(pl.Float64).to_numpy()
+    if table.frame[name].dtype == pl.String and table.kind(name) == "duration":
+        colons = table.text(name).str.count_matches(":").fill_null(0).to_numpy()
+        is_unclear = (colons == 1) & (colons == 2).any()
+        table.fail(is_unclear, name, "this may be hours or minutes. Write it as 0:01:30.")
     return table.numbers_with_gaps(name, mend)
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+import re
 from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.data.layout import Layout, normal
+from dyna_cpm.data.layout import HEADER_SEARCH, Layout, normal
 from dyna_cpm.data.table import Table, check_names
 
-HEADER_SEARCH = 50
+COMMA_DECIMAL = r"\s*[+-]?\d+,(\d\d?|\d{4,})\s*"
 
 
 def is_pandas(table: Any) -> bool:
@@ -109,10 +110,18 @@ def _series(name: str, cells: Sequence[Any]) -> pl.Series:
     if are(np.ndarray, list, tuple) and kinds:
         lists = [x if x is None else np.asarray(x, float).tolist() for x in cells]
         return pl.Series(name, lists)
+    if are(numbers.Real) and len(kinds) > 1:
+        # After one of NumPy's integers, polars would round the rest.
+        cells = [x.item() if isinstance(x, np.number) else x for x in cells]
     is_small = are(numbers.Real) and all(abs(x) < 2**63 for x in cells if x and x == x)
     families = str, datetime.date, datetime.time, datetime.timedelta, dict
     if is_small or any(map(are, families)):
         return pl.Series(name, cells, strict=False)
+    has_fractions = any(isinstance(x, float) and x % 1 > 0 for x in cells)
+    if has_fractions and any(isinstance(x, str) and re.fullmatch(COMMA_DECIMAL, x) for x in cells):
+        raise UserError(
+            f"column '{name}' mixes numbers with text that has a decimal comma. Make all numbers."
+        )
     return pl.Series(name, [x if x is None else _plain(x) for x in cells], pl.String)
 
 

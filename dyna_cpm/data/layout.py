@@ -16,6 +16,8 @@ ROLES = (
 )
 MAY_BE_SEEN = ("episode", "step", "group")
 """The roles whose columns can be observations too."""
+HEADER_SEARCH = 50
+"""Lines."""
 NO_COLUMN = "none"
 """As in group=none."""
 FAMILIES = ("obs_", "prob_", "available_")
@@ -132,8 +134,10 @@ class Layout:
 
     def fit_of_header(self, cells: list[str]) -> tuple[int, bool]:
         """The best line has the most known names, or else is the first of several cells."""
-        known = {*map(self.name_of, ROLES[:4]), *(normal(name) for name, _ in self.needed)}
-        return len(known & set(map(normal, cells))), sum(map(bool, cells)) > 1
+        names = set(map(normal, cells))
+        known = len(names & set(map(self.name_of, ROLES[:4])))
+        known += sum(not names.isdisjoint(spellings(feature)) for feature, _ in self.needed)
+        return known, sum(map(bool, cells)) > 1
 
     def assign(self, header: list[str]) -> Roles:
         by_name = {normal(name): name for name in header}
@@ -173,12 +177,8 @@ class Layout:
 
     @staticmethod
     def needed_column(feature: str, header: list[str]) -> str:
-        """With or without the prefix."""
-        by_name, bare = (
-            {normal(name): name for name in header},
-            normal(feature).removeprefix("obs_"),
-        )
-        for name in (normal(feature), bare, f"obs_{bare}"):
+        by_name = {normal(name): name for name in header}
+        for name in spellings(feature):
             if name in by_name:
                 return by_name[name]
         raise UserError(f"the policy needs the observation column '{feature}'. Add it.")
@@ -233,3 +233,9 @@ def _chosen(patterns: list[str], header: list[str], free: list[str], flag: str) 
 def _split(names: str | Sequence[str]) -> list[str]:
     listed = names.split(",") if isinstance(names, str) else map(str, names)
     return [name.strip() for name in listed if name.strip()]
+
+
+def spellings(feature: str) -> tuple[str, ...]:
+    """An observation's column, with or without the prefix."""
+    bare = normal(feature).removeprefix("obs_")
+    return normal(feature), bare, f"obs_{bare}"

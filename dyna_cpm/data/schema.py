@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float
 from pydantic import BaseModel
 
 from dyna_cpm.core.arrays import namespace
-from dyna_cpm.core.errors import UserError
-from dyna_cpm.data.cells import MISSING, TRUTH, number_of
+from dyna_cpm.core.errors import UserError, suggest
+from dyna_cpm.data.cells import ABSENT, MISSING, TRUTH, number_of
 from dyna_cpm.data.layout import normal
 
 Label = int | float | str
@@ -82,7 +82,11 @@ class Feature(BaseModel):
         whole = text.removesuffix(".0")
         spellings = [text, whole, f"{whole}.0", f"s{whole}", text.lower(), text.title()]
         if text.lower() in (BLANK, *MISSING):
-            spellings = [text, BLANK, *(x for x in self.codes if x.lower() in MISSING)]
+            spellings = [
+                text,
+                BLANK,
+                *(x for x in self.codes if x.lower() in (*ABSENT, text.lower())),
+            ]
         return next((self.codes[x] for x in spellings if x in self.codes), -1)
 
     def scaled(self, values: np.ndarray) -> Float[np.ndarray, "N C"]:
@@ -128,6 +132,16 @@ class Schema(BaseModel):
     features: list[Feature]
     available: list[str | None]
     """For each action, the column that says whether it is allowed."""
+
+    def place_of(self, action: str) -> int:
+        """Of an action as a user types it."""
+        labels = [normal(label) for label in self.actions]
+        for spelling in (normal(action), action.removesuffix(".0")):
+            if spelling in labels:
+                return labels.index(spelling)
+        raise UserError(
+            f"The log has no action '{action}'. {suggest(action, map(str, self.actions))}"
+        )
 
     @property
     def category_counts(self) -> list[int]:

@@ -11,13 +11,12 @@ from typing import IO, Any
 import polars as pl
 
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.data.layout import Layout
+from dyna_cpm.data.layout import HEADER_SEARCH, Layout
 from dyna_cpm.data.table import Table, check_names
 
 BLOCK = 2**24
 """Characters that are parsed at once, and the most that a line may have."""
 SAMPLE = 2**20
-HEADER_SEARCH = 50
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 TIDY_QUOTES = r'\A(?:(?:"(?:[^"\n]|"")*"|[^"{0}\n]*)(?:[{0}\n]|\z))*\z'

@@ -70,6 +70,11 @@ class Outlook:
     plans: list[Plan]
 
     def sentence(self) -> str:
+        if not self.plans and self.is_estimated:
+            return (
+                f"A policy without the guard seems to gain {self.gain:.2g}, in rows where this log "
+                "has little support. Log more episodes, with more exploration there."
+            )
         if not self.plans:
             return f"This log would very likely have shown a gain of {self.gain:.2g}, and did not."
         gain = f"a gain as small as {self.gain:.2g}"

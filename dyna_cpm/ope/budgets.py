@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float, Int
 
-from dyna_cpm.core.errors import UserError, suggest
-from dyna_cpm.data.layout import normal
+from dyna_cpm.core.errors import UserError
 from dyna_cpm.data.log import Log
 from dyna_cpm.ope.arrays import PerAction, Rows
 from dyna_cpm.ope.members import Allowed, RowPolicy
@@ -17,7 +16,7 @@ Usage = Callable[[ByAction], ByAction]
 SOFTNESS = 0.01
 """In spreads of the preferences."""
 PRICED_ROWS = 50_000
-SWEEPS = 8
+SWEEPS = 12
 TOLERANCE = 0.002
 
 
@@ -25,14 +24,9 @@ def limits_of(budget: dict[str, float], log: Log) -> ByAction | None:
     """The most that each action may be used."""
     if not budget:
         return None
-    labels, limits = [str(action) for action in log.schema.actions], np.ones(log.num_actions)
+    limits = np.ones(log.num_actions)
     for action, share in budget.items():
-        spellings = normal(action), action.removesuffix(".0")
-        if not (found := [i for i, label in enumerate(labels) if normal(label) in spellings]):
-            raise UserError(
-                f"--budget: the log has no action '{action}'. {suggest(action, labels)}"
-            )
-        limits[found] = share
+        limits[log.schema.place_of(action)] = share
     only = log.available & (log.available.sum(1, keepdims=True) == 1)
     if limits.sum() < 1 - 1e-9 or (np.average(only, 0, log.row_weights) > limits + TOLERANCE).any():
         raise UserError("--budget leaves some decisions with no action to take. Raise a share.")
@@ -40,19 +34,33 @@ def limits_of(budget: dict[str, float], log: Log) -> ByAction | None:
 
 
 def prices_for(usage: Usage, limits: ByAction, highest: float, steps: int = 24) -> ByAction:
-    """The least that keep to the limits, by bisection on one action after another."""
-    prices = np.zeros(len(limits))
-    for _ in range(SWEEPS * int(np.sum(limits < 1))):
-        excess = usage(prices) - limits
-        if excess[action := excess.argmax()] <= TOLERANCE * (limits[action] > 0) + 1e-9:
-            break
-        low, high = prices[action], prices.max() + highest
+    """The least that keep to the limits, by coordinate descent on the dual."""
+    prices, allowed = np.zeros(len(limits)), limits + TOLERANCE * (limits > 0) + 1e-9
+
+    def settle(group: list[int], may_fall: bool) -> None:
+        """Moves these prices together, by bisection, until the group keeps to its limits' sum."""
+        base = prices[group] - may_fall * prices[group].min()
+        low, high, prices[group] = 0.0, prices.max() + highest, base
+        if usage(prices)[group].sum() <= allowed[group].sum():
+            return
         for _ in range(steps):
-            prices[action] = (low + high) / 2
-            is_over = usage(prices)[action] > limits[action] + 1e-9
-            low, high = (prices[action], high) if is_over else (low, prices[action])
-        prices[action] = high
-    return prices
+            prices[group] = base + (middle := (low + high) / 2)
+            is_over = usage(prices)[group].sum() > limits[group].sum() + 1e-9
+            low, high = (middle, high) if is_over else (low, middle)
+        prices[group] = base + high
+
+    for sweep in range(SWEEPS):
+        # Later sweeps only raise prices, so that they cannot go round in circles.
+        for action in np.flatnonzero(limits < 1).tolist():
+            settle([action], may_fall=sweep < SWEEPS // 2)
+        if (usage(prices) <= allowed).all():
+            return prices
+        # Two good actions would otherwise hand their excess back and forth, a little at a time.
+        settle(np.flatnonzero(prices).tolist(), may_fall=False)
+    raise UserError(
+        "--budget cannot be kept with the actions that are available, or by so few --rules. "
+        "Raise a share."
+    )
 
 
 def softened(

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
-from dyna_cpm.core.errors import UserError, suggest
+from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.types import Memory, Percept
 from dyna_cpm.data.env_terms import action_labels, env_actions, to_env
 from dyna_cpm.data.layout import normal
@@ -74,10 +74,7 @@ def from_ensemble(ensemble: Ensemble, log: Log) -> Candidate:
 
 
 def from_constant(action: str, log: Log) -> Candidate:
-    labels = [str(label) for label in log.schema.actions]
-    if normal(action) not in map(normal, labels):
-        raise UserError(f"The log has no action '{action}'. {suggest(action, labels)}")
-    policy = constant_policy(log, [*map(normal, labels)].index(normal(action)))
+    policy = constant_policy(log, log.schema.place_of(action))
     return Candidate(log, [policy], np.ones((1, len(log.starts))))
 
 

@@ -83,7 +83,7 @@ class Comparison(Summary):
             Listing(
                 "Values",
                 "Their errors go together, so a difference can be clear where these overlap.",
-                ["SavedPolicy", "Value"],
+                ["Policy", "Value"],
                 [[name, str(value)] for name, value in values.items()],
             ),
         ]

@@ -4,7 +4,7 @@ import numpy as np
 
 from dyna_cpm.data.log import Log
 from dyna_cpm.data.schema import Label
-from dyna_cpm.ope.briefing import Changes, Constant, Outlook
+from dyna_cpm.ope.briefing import CONSTANTS, Changes, Constant, Outlook
 from dyna_cpm.ope.summaries import CLAIMS, LogValue
 from dyna_cpm.reporting.calibration import Bin
 from dyna_cpm.reporting.estimates import Estimate
@@ -136,7 +136,7 @@ def _drivers(drivers: dict[str, float]) -> Listing:
 
 
 def _constants(constants: list[Constant]) -> Listing:
-    caption = f"Each action wherever it is available, for up to {LISTED} of the commonest."
+    caption = f"Each action wherever it is available, for up to {CONSTANTS} of the commonest."
     rows = [
         [
             x.action,

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 import dyna_cpm
 from dyna_cpm import UserError
+from dyna_cpm.core.arrays import softmax
 from dyna_cpm.data.reader import read_log
+from dyna_cpm.ope.budgets import prices_for
 from dyna_cpm.ope.predictors import Forest
 from dyna_cpm.ope.rules import fit_rules
 
@@ -128,3 +130,40 @@ def test_the_episodes_that_would_settle_it():
     (plan,) = result.outlook.plans
     assert plan.more_episodes == pytest.approx((2.8 / result.outlook.gain) ** 2 - 400, rel=0.25)
     assert f"{plan.more_episodes:,} more episodes" in result.notes[1]
+
+
+def two_good_actions(rows=6000):
+    rng = np.random.default_rng(0)
+    action = rng.integers(3, size=rows)
+    reward = np.array([1.0, 0.8, 0.0])[action] + 0.3 * rng.normal(size=rows)
+    names = np.array(["call", "visit", "wait"])[action]
+    columns = {"obs_segment": rng.choice(["a", "b"], rows), "action": names, "reward": reward}
+    return pl.DataFrame(columns | {"propensity": 1 / 3})
+
+
+@pytest.mark.parametrize("rules", [None, 4])
+def test_budgets_on_two_good_actions_are_both_kept(rules):
+    result = dyna_cpm.improve(two_good_actions(), budget="call=0.2,visit=5%", rules=rules)
+    decided = dyna_cpm.load_policy(result.folder).decide({"obs_segment": ["a", "b"]})
+    shares = [decided[f"prob_{action}"].mean() for action in ("call", "visit")]
+    assert shares == pytest.approx([0, 0] if rules else [0.2, 0.05], abs=0.02)
+    assert result.verdict == "worse"
+
+
+def test_a_budget_that_the_available_actions_rule_out_is_refused():
+    log = two_good_actions().with_columns(available_wait=pl.col("obs_segment") == "a")
+    log = log.filter(pl.col("available_wait") | (pl.col("action") != "wait")).drop("propensity")
+    with pytest.raises(UserError, match="cannot be kept"):
+        dyna_cpm.improve(log, budget="call=0.1,visit=0.1")
+
+
+@given(st.integers(0, 10_000))
+def test_prices_keep_any_limits_that_can_be_kept(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(size=5) + rng.choice([0.0, 0.05, 1.0]) * rng.normal(size=(200, 5))
+    limits = np.append(rng.choice([0, 0.05, 0.2, 1], 4), 1)
+
+    def usage(prices):
+        return softmax((scores - prices) / 0.01).mean(0)
+
+    assert (usage(prices_for(usage, limits, np.ptp(scores) + 0.6)) <= limits + 0.003).all()

@@ -68,12 +68,12 @@ def decide(
 
     def frames() -> Iterator[Any]:
         nonlocal fallback_rows
-        for frame, decided in tables.decided_batches(
+        for frame, decided, mark in tables.decided_batches(
             policy, table, layout, np.random.default_rng(seed)
         ):
             counts[:] += np.bincount(decided.action, minlength=len(actions))
             fallback_rows += int(decided.fell_back.sum())
-            yield tables.joined(frame, tables.added_columns(policy.schema, decided))
+            yield tables.joined(frame, tables.added_columns(policy.schema, decided)), mark
 
     with creating(path) as partial:
         tables.write_frames(frames(), partial, path.suffix.lower())

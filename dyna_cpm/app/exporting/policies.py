@@ -112,6 +112,9 @@ def _spellings(feature: Feature) -> dict[str, int]:
     """The categories, and what else `Feature.code_of` takes for one."""
     words = feature.categories or []
     others = [BLANK, "NA", "NaN", "None", *MISSING, *(word.removeprefix("s") for word in words)]
+    others += [
+        x for w in words for x in (w.lower(), w.upper(), w.title(), f"{w}.0", w.removesuffix(".0"))
+    ]
     return {word: code for word in [*words, *others] if (code := feature.code_of(word)) >= 0}
 
 
