@@ -14,7 +14,7 @@ from dyna_cpm.app.runs.building import build_architecture, build_source
 from dyna_cpm.app.runs.plan import plan_training
 from dyna_cpm.app.runs.session import Progress
 from dyna_cpm.backdoors import Backdoor
-from dyna_cpm.core.importing import name_of
+from dyna_cpm.core.importing import make_known, name_of
 from dyna_cpm.core.protocols import Environment, Learner, Model, Policy, Source
 from dyna_cpm.core.types import Outcome, Percept, PolicyOutput, Trajectory
 from dyna_cpm.data.log import Log
@@ -81,9 +81,10 @@ def build(
         ["seed", "seeds", "sweep", "init", "evaluate_every"],
         "is for train; fit takes a seed and a state",
     )
+    make_known(request.changes.get("encoder"), "encoder")
     with jax.enable_x64(False):
         plan = plan_training(request, catalog.find_env(env), None, resume=False)
-        built, experiment = plan.env.build(), plan.experiment
+        built, experiment = plan.build_env(), plan.experiment
         learner = DynaLearner.of(build_architecture(built.spec, experiment), experiment)
         return Parts(
             built, learner, build_source(built, plan.behavior, experiment), experiment.updates

@@ -1,9 +1,11 @@
 """JAX's global settings: what a command needs of them, for as long as it runs."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -26,7 +28,9 @@ def command(function: Function) -> Function:
         with _lock:
             _running.append(function)
         try:
-            return function(*arguments, **keywords)
+            jax = sys.modules.get("jax")
+            with jax.enable_x64(False) if jax else nullcontext():
+                return function(*arguments, **keywords)
         finally:
             with _lock:
                 _running.remove(function)
@@ -44,13 +48,15 @@ def prepare_jax() -> None:
     from platformdirs import user_cache_path
 
     config: Any = jax.config
-    with _lock:
-        changes: dict[str, Any] = {"jax_enable_x64": False} if config.jax_enable_x64 else {}
+    # Another thread sees the global settings, whatever context this one is in.
+    with _lock, ThreadPoolExecutor(1) as other:
+        before = other.submit(lambda: dict(config.values)).result()
+        changes: dict[str, Any] = {"jax_enable_x64": False} if before["jax_enable_x64"] else {}
         if config.jax_compilation_cache_dir is None and config.jax_enable_compilation_cache:
             tidy_cache(folder := user_cache_path("dyna-cpm") / "jax")
             changes["jax_compilation_cache_dir"] = str(folder)
             changes["jax_persistent_cache_min_compile_time_secs"] = 0
-        _users_settings.update({name: getattr(config, name) for name in changes})
+        _users_settings.update({name: before[name] for name in changes})
         _apply(changes)
     # One device's small operations keep about one core busy, so seeds get devices of their own.
     is_set = config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")

@@ -12,30 +12,34 @@ NAME_IN_MODULE = r"[\w.]+:\w+"
 
 
 _classes: dict[str, type] = {}
-"""Those that the running program has made known, by their bare names."""
+"""Those that the running program has made known, by their full names and their bare ones."""
 
 
 def name_of(given: str | type | None) -> str | None:
     """A class is remembered, so that it is found again even if it cannot be imported."""
     if not isinstance(given, type):
         return given
-    _classes[given.__name__] = given
-    return f"{_module_of(given)}:{given.__name__}"
+    module = re.sub(r"[^\w.]", "_", given.__module__)
+    _classes[given.__name__] = _classes[name := f"{module}:{given.__name__}"] = given
+    return name
 
 
 def make_known(given: str | type | None, what: str) -> None:
-    name_of(import_named(given, what) if isinstance(given, str) else given)
+    """For a class that the user names."""
+    found = import_named(given, what) if isinstance(given, str) else given
+    if not (found is None or isinstance(found, type)):
+        raise UserError(f"The {what} must be a class, and is {found!r}.")
+    name_of(found)
 
 
 def known_class(name: str) -> type | None:
-    """Imports nothing."""
-    return _classes.get(name.partition(":")[2])
+    """Imports nothing. The class may have moved to another module."""
+    return _classes.get(name) or _classes.get(name.partition(":")[2])
 
 
 def is_passed(name: str) -> bool:
     """Whether this very class is known, and not only one of its name."""
-    known = known_class(name)
-    return known is not None and _module_of(known) == name.partition(":")[0]
+    return name in _classes
 
 
 def import_named(name: str, what: str) -> Any:
@@ -50,7 +54,3 @@ def import_named(name: str, what: str) -> Any:
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise UserError(f"Cannot load the {what} {name} ({cause}). Check its name.") from error
-
-
-def _module_of(kind: type) -> str:
-    return re.sub(r"[^\w.]", "_", kind.__module__)

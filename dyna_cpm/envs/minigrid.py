@@ -4,14 +4,13 @@ import re
 import zlib
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from dyna_cpm.core.spec import Part
 
-WORD_BINS = 128
+WORD_BINS = 256
 CELL_CODES = (11, 6, 4)
 """Objects, colours and states. A fully observed grid has the agent's direction as its state."""
 
@@ -44,7 +43,8 @@ def encode(part: Part, value: Any) -> np.ndarray:
 
 @lru_cache(4096)
 def _words(text: str) -> np.ndarray:
-    """Which words and pairs of words it holds, by the hashing trick."""
+    """Which runs of up to three words it holds, by the hashing trick."""
     words = re.findall(r"\w+", text.lower())
-    bins = [zlib.crc32(x.encode()) % WORD_BINS for x in (*words, *map(" ".join, pairwise(words)))]
+    runs = [" ".join(words[start : start + n]) for start in range(len(words)) for n in (1, 2, 3)]
+    bins = [zlib.crc32(run.encode()) % WORD_BINS for run in runs]
     return np.isin(np.arange(WORD_BINS), bins)

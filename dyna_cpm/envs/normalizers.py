@@ -36,7 +36,7 @@ class Normalizers:
             pooled.append((mean.tolist(), variance.tolist(), float(counts.sum())))
         return pooled
 
-    def restore(self, moments: Moments, frozen: bool) -> None:
+    def restore(self, moments: Moments, frozen: bool, raw_rewards: bool) -> None:
         if len(moments) != len(self._groups):
             raise UserError(
                 f"The agent was trained behind {len(moments)} normalising wrappers, and this "
@@ -46,6 +46,8 @@ class Normalizers:
             for wrapper in group:
                 own = _statistics(wrapper)
                 own.mean, own.var = (np.array(x, own.mean.dtype) for x in (mean, variance))
+                if raw_rewards and "return_rms" in vars(wrapper):
+                    own.var = np.ones_like(own.var)
                 own.count = count / len(group)
                 if frozen and wrapper.update_running_mean:
                     wrapper.update_running_mean = False

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.core import trees
-from dyna_cpm.core.errors import EnvError, NonFiniteError
+from dyna_cpm.core.errors import EnvError, NonFiniteError, UserError
 from dyna_cpm.core.protocols import Learner, Source
 from dyna_cpm.core.types import Metrics
 from dyna_cpm.rollout import replay
@@ -61,6 +62,7 @@ class Loop:
         sharing: Sharing | OneAgent = OneAgent(),  # noqa: B008
         names: Names = Names(),  # noqa: B008
     ):
+        source = replace(source, actors=[]) if isinstance(source, HostSource) else source
         self.source, self.updates, self.sharing, self._names = source, updates, sharing, names
         self.learner, self._seeds = learner, seed
         if isinstance(source, HostSource):
@@ -83,6 +85,8 @@ class Loop:
 
         `feed` gives a new source for each chunk, where batches are drawn on the host.
         """
+        if trees.is_traced(state):
+            raise UserError("Under jit or vmap, fit cannot take up a state. Leave it out.")
         state, run = self.init() if state is None else state, self.run
         is_traced = trees.is_traced(state)
         done = 0 if is_traced else int(to_host(state.updates).max())

@@ -76,12 +76,16 @@ class Constant(gymnasium.Env):
     ],
 )
 def test_normalising_wrappers_keep_what_they_learned(make):
-    dyna_cpm.train(make, config=TINY, steps=1000, out="run")
+    dyna_cpm.train(make, config=TINY, steps=1000, evaluate_every=500, out="run")
     dyna_cpm.train(make, steps=1100, resume=True, out="run")
     (((_, variance, count), (mean, _, _)),) = Header.read(RunFolder(Path("run")).checkpoint).moments
     assert mean == pytest.approx([5], abs=0.2) and count > 500
     scores = dyna_cpm.evaluate("run", env=make, episodes=2).score
     assert np.isclose(scores.mean, np.array([3, 5, 7]) / np.sqrt(variance)).any()
+    assert Header.read(RunFolder(Path("run")).best).best[0][0] == pytest.approx(5, abs=1)
+    dyna_cpm.collect(make, behavior="run", episodes=50, out="log.csv")
+    rewards = sorted(set(dyna_cpm.data.reader.read_log("log.csv").reward))
+    assert rewards == pytest.approx(np.array([3, 7]) / np.sqrt(variance), rel=1e-4)
 
 
 def test_minigrid_has_its_codes_one_hot_and_its_mission_as_words():

@@ -48,6 +48,8 @@ def test_an_environment_in_python_is_fitted_and_rolled_out_alike():
     env, learner, source, _ = library.build(Counter, TINY)
     (early, _), (state, metrics) = library.fit(learner, source, 8, chunk=4)
     assert metrics["episodes"] > 0 and (flat(early) != flat(state)).any()
+    both = zip(*(library.fit(learner, source, 8, seed, chunk=4) for seed in (0, 1)), strict=True)
+    assert (flat([*both][-1][0][0]) == flat(state)).all()
     played = library.rollout(env, learner.policy(state.learner), 30, jax.random.key(0))
     assert played.last.shape == (30,) and set(played.score[played.last]) <= {1, 3, 6, 10}
 

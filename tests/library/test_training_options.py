@@ -69,6 +69,9 @@ def test_a_run_goes_on_from_another_runs_agent(bear_run):
     run = dyna_cpm.train("avoid-fuzzy-bear", init=bear_run, steps=1000, seeds=2)
     assert run.per_seed["real_value"] == pytest.approx([0.6, 0.6], abs=0.01)
     assert run.verdict == "calibrated"
+    swept = dyna_cpm.train("avoid-fuzzy-bear", init=run, steps=200, sweep="loss.frame=1,2")
+    first, second = (chances(dyna_cpm.load_policy(swept.folder, index=k)) for k in range(2))
+    assert first == pytest.approx(second, abs=1e-7)
     with pytest.raises(UserError, match=r"--init .* was trained for 5 states"):
         dyna_cpm.train("four-rooms", init=bear_run.folder)
     with pytest.raises(UserError, match="another network"):
@@ -77,7 +80,9 @@ def test_a_run_goes_on_from_another_runs_agent(bear_run):
 
 def test_a_policy_from_a_log_goes_on_learning_where_the_world_has_changed():
     logged = dyna_cpm.improve(CASES / "avoid-fuzzy-bear.csv", discount=1)
-    begun = dyna_cpm.train("avoid-fuzzy-bear", init=logged, config=SMALL, steps=100)
+    begun = dyna_cpm.train(
+        "avoid-fuzzy-bear", init=logged, preset="no-simulation", config=SMALL, steps=100
+    )
     assert begun.real_value.mean == pytest.approx(0.6, abs=0.01)
     run = dyna_cpm.train("avoid-fuzzy-bear:teddy=0.9", init=logged.folder, config=SMALL)
     assert run.real_value.mean == pytest.approx(0.9, abs=0.03)
@@ -112,6 +117,26 @@ def test_local_classes_are_trained_and_found_again():
     assert subprocess.run([*command, "--encoder", "mine:Mine"]).returncode == 0
 
 
+def test_an_encoder_is_the_one_that_was_named(bear_run):
+    class Net(Encoder):
+        pass
+
+    with pytest.raises(UserError, match="Cannot load the encoder elsewhere:Net"):
+        dyna_cpm.train(**BEAR, encoder="elsewhere:Net")
+    with pytest.raises(UserError, match="was started with None"):
+        dyna_cpm.train(resume=True, out=bear_run.folder, encoder=Net)
+
+
+def test_export_names_what_it_cannot_write():
+    class Convolves(Encoder):
+        def __call__(self, state):
+            return hk.Conv1D(2, 3)(state[:, None])
+
+    dyna_cpm.train(**BEAR, encoder=Convolves, steps=100, out="run")
+    with pytest.raises(UserError, match="conv_general_dilated"):
+        dyna_cpm.export("run", out="policy.onnx")
+
+
 def test_an_encoder_that_fails_is_named():
     class Broken(Encoder):
         def __call__(self, picture, vector):
@@ -140,7 +165,7 @@ def test_a_batch_decides_as_single_steps_do_when_jitted_and_pickled():
         memory, singles = policy.initial_memory(3), [None] * 3
         for t, seen in enumerate(steps):
             listless = [x | {"action_mask": np.array(x["action_mask"])} for x in seen]
-            batch, first = jax.tree.map(lambda *x: np.stack(x), *listless), np.arange(3) == t
+            batch, first = jax.tree.map(lambda *x: np.stack(x), *listless), 1 * (np.arange(3) == t)
             decision, memory = step(memory, batch, first, jax.random.key(t))
             for n in range(3):
                 own, after = policy.step(None if first[n] else singles[n], seen[n])

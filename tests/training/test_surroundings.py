@@ -36,6 +36,9 @@ def test_a_program_in_double_precision_trains_alike_and_keeps_its_settings(bear_
     finally:
         jax.config.update("jax_enable_x64", False)
     assert run == bear_run
+    with jax.enable_x64(True):
+        assert dyna_cpm.evaluate(run.folder).score == run.score
+    assert not jax.config.jax_enable_x64
 
 
 def test_the_cache_is_used_and_then_left_as_it_was():

@@ -37,9 +37,14 @@ class Geco(NamedTuple):
 
 
 def frame_losses(
-    agent: Agent, window: Step, logits: Float[Array, "T+1 A"], along: Overshoot, key: PRNGKeyArray
+    agent: Agent,
+    window: Step,
+    logits: Float[Array, "T+1 A"],
+    along: Overshoot | None,
+    key: PRNGKeyArray,
 ) -> Terms:
     """Both terms are for each number of the frame."""
+    assert along is not None
     points, (place_key, noise_key) = agent.architecture.frames.points, jax.random.split(key)
     shown = along.targets.goes_on.ravel() > 0
     draws = (jnp.arange(points) + jax.random.uniform(place_key)) / points

@@ -11,17 +11,21 @@ from dyna_cpm.core.types import Step
 
 
 def imitation_losses(
-    agent: Agent, window: Step, logits: Float[Array, "T+1 A"], along: Overshoot, key: PRNGKeyArray
+    agent: Agent,
+    window: Step,
+    logits: Float[Array, "T+1 A"],
+    along: Overshoot | None,
+    key: PRNGKeyArray,
 ) -> Terms:
     """pi_h learns the executed action: given z, that is all there is left to predict."""
-    decision, later = window.decision, along.targets.next_row
+    decision = window.decision
+    own = batch_mean(optax.softmax_cross_entropy(logits, decision.intent), window.valid)
+    if along is None:
+        return {"imitation": own}
+    later = along.targets.next_row
     inner = jax.vmap(jax.vmap(agent.inner_policy))(
         along.h, along.inference.z, decision.epsilon[later]
     )
     surprise = -pick(jax.nn.log_softmax(inner), decision.action[later])
-    own = optax.softmax_cross_entropy(logits, decision.intent)
     known = (along.targets.goes_on > 0) & window.valid[later]
-    return {
-        "imitation": batch_mean(own, window.valid),
-        "inner_imitation": batch_mean(surprise, known),
-    }
+    return {"imitation": own, "inner_imitation": batch_mean(surprise, known)}

@@ -27,8 +27,8 @@ from dyna_cpm.core.types import Step
 UNIT_MEMORY = 300
 """Roughly how many recent batches the units reflect."""
 
-ExtraLoss = Callable[[Agent, Step, Float[Array, "T+1 A"], Overshoot, PRNGKeyArray], Terms]
-"""From one window, pi's logits along it and the model's states, to named terms."""
+ExtraLoss = Callable[[Agent, Step, Float[Array, "T+1 A"], Overshoot | None, PRNGKeyArray], Terms]
+"""From one window, pi's logits along it and any model's states, to named terms."""
 
 
 class LearnerState(NamedTuple):
@@ -122,13 +122,15 @@ class DynaLearner:
             units, decay = agent.weights.units, self.loss["trace_decay"]
             real, targets = real_losses(window, logits, values, units, self.discount, decay)
             terms |= real
-        if not self.simulation.depth:
-            return terms, targets[:-1]
-        depths = self.simulation.model_depth, self.loss["depth_decay"], self.discount
-        along = overshoot(agent, window, states, targets_in(window, *depths), keys[0])
-        terms |= model_losses(agent, window, states, along, targets, self.simulation)
+        along = None
+        if self.simulation.depth:
+            depths = self.simulation.model_depth, self.loss["depth_decay"], self.discount
+            along = overshoot(agent, window, states, targets_in(window, *depths), keys[0])
+            terms |= model_losses(agent, window, states, along, targets, self.simulation)
         for losses in self.extra_losses:
             terms |= losses(agent, window, logits, along, jax.random.fold_in(keys[0], 2))
+        if along is None:
+            return terms, targets[:-1]
         roots = Roots(
             states, logits, values, window.decision.epsilon, window.valid, action_mask, known
         )

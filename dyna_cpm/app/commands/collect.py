@@ -9,7 +9,7 @@ from pydantic import Field
 
 from dyna_cpm.app.config import Request
 from dyna_cpm.app.jax_setup import command, find_env, prepare_jax
-from dyna_cpm.app.runs.plan import find_behavior
+from dyna_cpm.app.runs.plan import Plan, find_behavior
 from dyna_cpm.core.errors import UserError, check
 from dyna_cpm.core.storage import PathLike, check_absent
 
@@ -68,6 +68,8 @@ def collect(
 
     prepare_jax()
     built = build_policy(fixed, entry.spec)
-    columns, valid = log_columns(entry.build(), built, episodes, seed)
+    columns, valid = log_columns(
+        Plan(experiment, entry, fixed, None).build_env(), built, episodes, seed
+    )
     write_log(path, columns, valid)
     return Collection(path, episodes, int(valid.sum()))

@@ -82,7 +82,7 @@ class Evaluation:
         from dyna_cpm.core import trees
         from dyna_cpm.reporting.film import save_episode
 
-        first = self.policies if self.run.from_log else trees.select(self.policies, 0)
+        first = self._acting if self.run.from_log else trees.select(self._acting, 0)
         save_episode(path, self.built_env, first, self.seed)
 
     @cached_property
@@ -93,7 +93,7 @@ class Evaluation:
     @cached_property
     def built_env(self) -> Any:
         env = self.env.build()
-        return self.header.as_trained(env, self.seeds) if self.header else env
+        return self.header.as_trained(env, range(self.seeds)) if self.header else env
 
     @cached_property
     def policies(self) -> Any:
@@ -110,14 +110,11 @@ class Evaluation:
         self, folder: Path, recorded: int = 1, against_random: bool = False
     ) -> tuple[Performance, "Played"]:
         from dyna_cpm.core.runtime import device_name
-        from dyna_cpm.rollout.policies import Greedy
 
         policies, env_steps = self.policies, self.header.env_steps if self.header else 0
         steps = min(env_steps // 2 or MAX_HOST_STEPS, MAX_HOST_STEPS)
         steps = steps if isinstance(self.built_env, HostEnv) else None
-        is_greedy = self.deterministic and not hasattr(policies, "search")
-        acting = Greedy(policies) if is_greedy else policies
-        played = self._play(acting, self.discount, self.episodes, recorded, steps)
+        played = self._play(self._acting, self.discount, self.episodes, recorded, steps)
         promise = policies.ensemble.description.value if self.run.from_log else None
         # With no discount and no budget, that is one wave, which stops at the time limit.
         random = self._play(policies.at_random(), 0.0, None, 1, 0).score if against_random else None
@@ -127,6 +124,13 @@ class Evaluation:
         return Performance.of(
             played, *discounts, promise, random, notes, folder=folder, **facts
         ), played
+
+    @property
+    def _acting(self) -> "Policy":
+        from dyna_cpm.rollout.policies import Greedy
+
+        is_greedy = self.deterministic and not hasattr(self.policies, "search")
+        return Greedy(self.policies) if is_greedy else self.policies
 
     def _play(
         self,

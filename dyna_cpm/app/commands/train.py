@@ -16,7 +16,7 @@ from dyna_cpm.app.runs.interrupts import deferred_interrupt
 from dyna_cpm.app.runs.plan import Plan, plan_training
 from dyna_cpm.app.runs.run_folder import Header, RunFolder
 from dyna_cpm.core.errors import Interrupted, UserError, check, require
-from dyna_cpm.core.importing import name_of
+from dyna_cpm.core.importing import make_known, name_of
 from dyna_cpm.core.presets import FRAME_STEPS, Changes
 from dyna_cpm.core.settings import Bonus, Count, Planner, Preset
 from dyna_cpm.core.storage import PathLike, new_folder, write_atomically
@@ -137,18 +137,17 @@ def _carry_out(
 ) -> Performance:
     from dyna_cpm.app.progress import progress_bars
     from dyna_cpm.app.runs.building import build_loop, build_source
-    from dyna_cpm.app.runs.checkpoint import find_encoder, load_agents
+    from dyna_cpm.app.runs.checkpoint import load_agents
     from dyna_cpm.app.runs.memory import compile_if_it_fits
     from dyna_cpm.app.runs.session import Session
     from dyna_cpm.core.runtime import device_name
     from dyna_cpm.rollout.processes import is_first, wait_for_all
 
     prepare_jax()
-    find_encoder(plan.experiment.encoder, imports="encoder" in request.changes)
-    env, earlier = plan.env.build(), plan.earlier_checkpoint
+    make_known(request.changes.get("encoder"), "encoder")
+    env, earlier = plan.build_env(), plan.earlier_checkpoint
     if earlier and plan.experiment.encoder:
         load_agents(earlier)  # It refuses another encoder.
-    env = Header.read(earlier).as_trained(env, plan.experiment.agents) if earlier else env
     loop = build_loop(build_source(env, plan.behavior, plan.experiment), plan.experiment, devices)
     with progress_bars() as bars:
         bars.add_task("compiling", total=None)

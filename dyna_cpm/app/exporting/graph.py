@@ -15,12 +15,16 @@ import onnx
 from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
+from dyna_cpm.core.errors import UserError
+
 OPSET, ML_OPSET, IR_VERSION = 17, 3, 8
 ELEMENTWISE = {
     **{x: x.title() for x in ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "sign")},
     **{x: x.title() for x in ("exp", "log", "tanh", "sqrt")},
     **{"logistic": "Sigmoid", "and": "Min", "or": "Max"},
 }
+SPELLED_OUT = ("ne", "not", "convert_element_type", "select_n", "clamp", "rem", "rsqrt")
+SPELLED_OUT += ("square", "integer_pow", "sinh", "asinh")
 COMPARISONS = {
     **{"eq": "Equal", "lt": "Less", "gt": "Greater"},
     **{"le": "LessOrEqual", "ge": "GreaterOrEqual"},
@@ -141,6 +145,8 @@ class Graph:
             name = self._product(equation, inputs)
         elif kind in REDUCTIONS:
             name = self._reduce(REDUCTIONS[kind], x, equation.params["axes"])
+        elif kind not in (*ELEMENTWISE, *COMPARISONS, *SPELLED_OUT):
+            raise UserError(f"The policy uses JAX's '{kind}', which export cannot write as ONNX.")
         else:
             operands = [self._broadcast(x, result.shape) for x in inputs]
             return [self._elementwise(equation, operands)]

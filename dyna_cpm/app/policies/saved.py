@@ -102,7 +102,8 @@ class SavedPolicy(ABC):
             key: A JAX key for the draws. Under `jit` it is needed, unless `deterministic`.
             action_mask: Which actions are allowed, where the observations do not say.
         """
-        first = (memory.action < 0) | first | (not self._is_sequential)
+        first = first if hasattr(first, "shape") else np.array(first)
+        first = (memory.action < 0) | (first != 0) | (not self._is_sequential)
         probabilities, value, state = self._decide_batch(
             memory.state, observations, action_mask, first, memory.action * ~first
         )

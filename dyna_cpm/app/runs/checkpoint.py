@@ -16,7 +16,7 @@ from dyna_cpm.app.runs.run_folder import Header, damaged
 from dyna_cpm.backdoors import make_backdoor
 from dyna_cpm.core import trees
 from dyna_cpm.core.errors import UserError
-from dyna_cpm.core.importing import import_named, known_class
+from dyna_cpm.core.importing import known_class
 from dyna_cpm.core.storage import FORMAT_VERSION, PARTIAL_SUFFIX, replacing
 from dyna_cpm.core.types import Percept
 
@@ -105,7 +105,7 @@ def load_agents(path: Path, backdoor_kind: str | None = None) -> AgentPolicy:
     if backdoor_kind not in (None, header.backdoor):
         raise damaged(path, "its backdoor is not that of the run's settings")
     backdoor = make_backdoor(backdoor_kind or "none", header.spec, header.network)
-    encoder = find_encoder(header.encoder, imports=False)
+    encoder = find_encoder(header.encoder)
     architecture = Architecture(header.spec, header.network, backdoor, header.frames, encoder)
     with jax.enable_x64(False):
         keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), header.seeds))
@@ -126,17 +126,17 @@ def load_agents(path: Path, backdoor_kind: str | None = None) -> AgentPolicy:
     return agents
 
 
-def find_encoder(name: str | None, imports: bool = True) -> type[Encoder] | None:
-    """Only the user's own word `imports` it. A stored name may find a class that exists already."""
+def find_encoder(name: str | None) -> type[Encoder] | None:
+    """Among the classes that this program has defined or been given."""
     if name is None:
         return None
-    found = known_class(name) or (import_named(name, "encoder") if imports else None)
+    found = known_class(name)
     if found is None:
         raise UserError(
             f"This run has an encoder of your own, and opening a run imports no code. Name it "
             f"again, as in --encoder {name}, or in Python import it first."
         )
-    if not (isinstance(found, type) and issubclass(found, Encoder)):
+    if not issubclass(found, Encoder):
         raise UserError(f"The encoder {name} must be a subclass of dyna_cpm.library.Encoder.")
     return found
 

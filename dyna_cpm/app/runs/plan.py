@@ -22,10 +22,11 @@ from dyna_cpm.tabular.options import over_options
 from dyna_cpm.tabular.solvers import optimal_values, start_value
 
 if TYPE_CHECKING:
-    from dyna_cpm.core.protocols import Policy
+    from dyna_cpm.core.protocols import Environment, Policy
+    from dyna_cpm.envs.pools import HostEnv
 
-MAY_CHANGE = ("acting.threads", "evaluate_every", "encoder")
-"""On resuming. An encoder may have moved, and is checked by what it computes."""
+MAY_CHANGE = ("acting.threads", "evaluate_every")
+"""On resuming."""
 
 
 class FixedBehavior(NamedTuple):
@@ -40,6 +41,20 @@ class Plan:
     env: EnvEntry
     behavior: FixedBehavior | None
     resumed: RunFolder | None
+
+    def build_env(self) -> "Environment | HostEnv":
+        """With its normalising wrappers as the behavior, or else the earlier agents, left them."""
+        env, experiment = self.env.build(), self.experiment
+        if self.behavior and isinstance(path := self.behavior.intent, Path):
+            return Header.read(path).as_trained(env, [0] * experiment.agents, frozen=True)
+        if (path := self.earlier_checkpoint) is None:
+            return env
+        turns = (
+            experiment.agents
+            if self.resumed and path == self.resumed.checkpoint
+            else experiment.seeds
+        )
+        return Header.read(path).as_trained(env, [k % turns for k in range(experiment.agents)])
 
     @property
     def earlier_checkpoint(self) -> Path | None:
@@ -163,7 +178,7 @@ def _check_init(experiment: Experiment, env: EnvEntry) -> None:
         return check_fits(load_ensemble(run).schema, env.spec)
     header = Header.read(run.checkpoint)
     header.check_fits(env, what)
-    encoders = {str(x.encoder).partition(":")[2] for x in (header, experiment)}
+    encoders = {_class_name(x.encoder) for x in (header, experiment)}
     if header.network != experiment.network or len(encoders) > 1:
         raise UserError(f"{what} has another network or encoder. Leave those settings out.")
 
@@ -176,6 +191,10 @@ def _with_absolute_paths(experiment: Experiment) -> Experiment:
     paths = {key: Path(run).expanduser() for key, run in runs.items() if run}
     found = {key: str(path.resolve()) for key, path in paths.items() if path.is_dir()}
     return experiment.model_copy(update=found)
+
+
+def _class_name(name: str | None) -> str | None:
+    return name and name.partition(":")[2]
 
 
 def _is_same_env(name: str, stored: str) -> bool:
@@ -219,6 +238,9 @@ def _continue(run: RunFolder, request: Request, env: EnvEntry | None) -> Experim
             )
     asked = request.over(stored.model_dump())
     asked = _with_absolute_paths(asked).model_copy(update={"env": stored.env})
+    if _class_name(asked.encoder) == _class_name(stored.encoder):
+        # It may have moved, and is checked by what it computes.
+        asked = asked.model_copy(update={"encoder": stored.encoder})
     before = dict(flatten(stored.model_dump()))
     for key, value in flatten(asked.model_dump()):
         may_change = key in MAY_CHANGE or (key == "steps" and value > stored.steps)

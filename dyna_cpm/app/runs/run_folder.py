@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -66,11 +66,11 @@ class Header(BaseModel):
         except (SafetensorError, KeyError, ValidationError) as error:
             raise damaged(path, error) from None
 
-    def as_trained(self, env: Any, agents: int) -> Any:
-        """`env`, with its normalising wrappers as these agents, taken in turn, left them."""
+    def as_trained(self, env: Any, agents: Iterable[int], frozen: bool = False) -> Any:
+        """`env`, with its normalising wrappers as these agents left them."""
         if not (self.moments and isinstance(env, HostEnv)):
             return env
-        return replace(env, moments=[self.moments[k % self.seeds] for k in range(agents)])
+        return replace(env, moments=[self.moments[k % self.seeds] for k in agents], frozen=frozen)
 
     def check_fits(self, env: EnvEntry, what: str) -> None:
         if not self.spec.fits(env.spec):

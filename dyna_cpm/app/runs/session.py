@@ -33,6 +33,8 @@ CHECKPOINT_SHARE = 0.02
 """The share of the time that checkpoints may take."""
 EPISODES, HOST_EPISODES = 256, 32
 """Of an evaluation during training."""
+SELECTION_SEEDS = 2_100_000_000
+"""Above any that a user can give."""
 
 Record = dict[str, Any]
 
@@ -107,9 +109,8 @@ class Session:
         if experiment.init is None:
             state = loop.init()
         else:
-            state = starting_from(
-                loop, weights_of(RunFolder.open(experiment.init), self.env, experiment)
-            )
+            earlier = weights_of(RunFolder.open(experiment.init), self.env, experiment)
+            state = starting_from(loop, earlier, experiment.seeds)
         return state, self._save(state)
 
     def _call_back(self, state: TrainState, record: Record) -> bool:
@@ -118,13 +119,13 @@ class Session:
         progress = Progress(record, self.loop.policy(state), self.plan)
         try:
             self.callback(progress)
-        except Exception:
+        except BaseException:
             self._save(state)
             raise
         return progress.is_stopped
 
     def _evaluate(self, state: TrainState) -> list[float]:
-        """Always on the same episodes, which are not those of the run's summary."""
+        """Always on the same episodes, which no other evaluation plays."""
         agents, experiment, header = (
             self.loop.policy(state),
             self.plan.experiment,
@@ -132,10 +133,12 @@ class Session:
         )
         env, episodes = self.env, EPISODES
         if isinstance(env, HostEnv):
-            env, episodes = replace(env, moments=header.moments), HOST_EPISODES
+            env, episodes = replace(env, moments=header.moments, raw_rewards=True), HOST_EPISODES
         # Without a discount to wait for, an episode stops at its time limit.
         how = {"episodes": episodes, "threads": experiment.acting.threads}
-        scores = play(env, agents, 0.0, experiment.seed + experiment.agents, **how).score.mean(1)
+        scores = play(
+            env, agents, 0.0, SELECTION_SEEDS + experiment.seed % 1_000_000, **how
+        ).score.mean(1)
         steps = to_host(state.experience.env_steps)
         header.best = [*zip(scores.tolist(), steps.tolist(), strict=True)]
         if is_first():

@@ -26,10 +26,10 @@ SMOOTHING = 0.02
 """Of the policy that is imitated. A softmax that is certain has no gradient to go on with."""
 
 
-def starting_from(loop: Loop, earlier: Weights) -> TrainState:
-    """The agents take the earlier ones in turn."""
+def starting_from(loop: Loop, earlier: Weights, seeds: int) -> TrainState:
+    """The seeds take the earlier agents in turn, alike for each setting of a sweep."""
     state = jax.device_get(loop.init())
-    turns = np.arange(len(state.updates)) % len(earlier.units.value_mean)
+    turns = np.arange(len(state.updates)) % seeds % len(earlier.units.value_mean)
     weights = inherit(state.learner.weights, jax.tree.map(lambda x: np.asarray(x)[turns], earlier))
     return loop.sharing.place(state._replace(learner=state.learner._replace(weights=weights)))
 

@@ -124,7 +124,7 @@ def _learn_and_play(
     epsilon = experiment.epsilon or 0.0
     behavior = FixedBehavior(trees.select(pretrained, 0), epsilon)
     loop, rows = build_loop(build_source(env, behavior, experiment), experiment), []
-    ((agents, _),) = fitted(loop, state=starting_from(loop, pretrained.weights))
+    ((agents, _),) = fitted(loop, state=starting_from(loop, pretrained.weights, experiment.seeds))
     for _, planner, depth in PLAYERS.values():
         check_not_stopped()
         asked = experiment.model_copy(update={"planner": planner, "depth": depth})
