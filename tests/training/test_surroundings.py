@@ -151,17 +151,20 @@ def test_a_summary_claims_no_more_than_was_measured(bear_run):
     assert bear_run.random_score.mean == pytest.approx(0.3625, abs=0.04)
 
 
-def test_ctrl_c_ends_a_study_at_once():
-    command = [sys.executable, "-m", "dyna_cpm", "study", "logs", "--out", "study"]
-    process = subprocess.Popen(
-        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+def test_ctrl_c_ends_a_study_without_waiting_for_its_jobs():
+    program = """
+import pathlib, time
+from dyna_cpm.app import cli
+from dyna_cpm.app.studies import logs
+logs.attempt = lambda *_: (pathlib.Path("begun").touch(), time.sleep(600))
+cli.run()
+"""
+    process = subprocess.Popen([sys.executable, "-c", program, "study", "logs"])
     try:
-        while not Path("study").exists():
+        while not Path("begun").exists():
             assert process.poll() is None
             time.sleep(0.1)
-        time.sleep(10)
         process.send_signal(signal.SIGINT)
-        assert process.wait(10) == 130
+        assert process.wait(20) == 130
     finally:
         process.kill()

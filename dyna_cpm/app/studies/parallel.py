@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import joblib
 
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.progress import progress_bars
+from dyna_cpm.app.runs.interrupts import deferred_interrupt
 from dyna_cpm.core.types import Metrics
 from dyna_cpm.rollout.fit import Loop
 from dyna_cpm.rollout.updates import TrainState
@@ -24,8 +25,16 @@ def run_all(function: Callable[[Job], Output], jobs: Sequence[Job], label: str) 
     stopped, workers = threading.Event(), min(joblib.cpu_count(), MAX_WORKERS)
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stopped", stopped))
     try:
-        with progress_bars() as bars:
-            return list(bars.track(pool.map(function, jobs), len(jobs), description=label))
+        # A flag, since JAX's garbage-collection hook can swallow a KeyboardInterrupt.
+        with deferred_interrupt() as is_interrupted, progress_bars() as bars:
+            futures, outputs = [pool.submit(function, job) for job in jobs], []
+            for future in bars.track(futures, description=label):
+                while not (is_interrupted() or future.done()):
+                    wait([future], timeout=0.1)
+                if is_interrupted():
+                    raise KeyboardInterrupt
+                outputs.append(future.result())
+            return outputs
     finally:
         stopped.set()
         pool.shutdown(wait=False, cancel_futures=True)
