@@ -1,11 +1,9 @@
 """The one training loop: draw a batch, then learn from it."""
 
 import math
-from collections import Counter
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +15,7 @@ from dyna_cpm.core import trees
 from dyna_cpm.core.errors import EnvError, NonFiniteError, UserError
 from dyna_cpm.core.protocols import Learner, Source
 from dyna_cpm.core.types import Metrics
-from dyna_cpm.rollout import replay
-from dyna_cpm.rollout.host_source import HostSource
+from dyna_cpm.rollout.host_source import HostFeed, HostSource
 from dyna_cpm.rollout.processes import to_host
 from dyna_cpm.rollout.sharing import OneAgent, Sharing
 from dyna_cpm.rollout.sources import FAULT
@@ -62,9 +59,9 @@ class Loop:
         sharing: Sharing | OneAgent = OneAgent(),  # noqa: B008
         names: Names = Names(),  # noqa: B008
     ):
-        source = replace(source, actors=[]) if isinstance(source, HostSource) else source
         self.source, self.updates, self.sharing, self._names = source, updates, sharing, names
-        self.learner, self._seeds = learner, seed
+        self.learner, self.seeds = learner, seed
+        self.host: HostFeed | None = None
         if isinstance(source, HostSource):
             source = sharing.stack([source.blank] * np.size(seed))
         self._agents = sharing.place((learner, seed))
@@ -94,12 +91,8 @@ class Loop:
         chunk = chunk or usual
         with ExitStack() as stack:
             if isinstance(self.source, HostSource):
-                steps = np.ravel(state.experience.env_steps).tolist()
-                stack.enter_context(
-                    self.source.playing(np.ravel(self._seeds).tolist(), done, steps)
-                )
-                run = partial(self._run_beside_host, stack.enter_context(ThreadPoolExecutor(1)))
-                state = self._interrupted(state, done)
+                self.host = stack.enter_context(closing(HostFeed(self.source, self)))
+                state, run = self.host.begin(state, done), self.host.run
             while done < self.updates:
                 start, done = done, min(self.updates, (done // chunk + 1) * chunk)
                 fed = [next(feed)] if feed else []
@@ -143,43 +136,6 @@ class Loop:
     ) -> tuple:
         counts = np.array([start, stop, self.updates], np.int32)
         return self.sharing, state, self._agents, source or self._on_device, counts
-
-    def _run_beside_host(
-        self, learning: ThreadPoolExecutor, state: TrainState, start: int, stop: int
-    ) -> tuple[TrainState, Metrics]:
-        """While the device learns from one round of steps, the host takes the next.
-
-        That round acts with the weights from before the update, so timing changes no result.
-        """
-
-        def learners() -> list[AgentPolicy]:
-            each = self.sharing.unstack(self.learner.policy(state.learner))
-            return jax.block_until_ready(each)
-
-        def collect(learners: list[AgentPolicy], count: int) -> Source:
-            assert isinstance(self.source, HostSource)
-            rounds = self.source.collect(learners, count / self.updates)
-            return jax.device_put(self.sharing.stack(rounds), self.sharing.sharding(0))
-
-        totals: Any = Counter()
-        upcoming = collect(learners(), start)
-        for count in range(start, stop):
-            before = learners()
-            update = learning.submit(self.run, state, count, count + 1, upcoming)
-            if count + 1 < stop:
-                upcoming = collect(before, count + 1)
-            state, sums = update.result()
-            totals.update(sums)
-        return state, dict(totals)
-
-    def _interrupted(self, state: TrainState, done: int) -> TrainState:
-        """The episodes in the replay will never go on."""
-        if not done or not isinstance(self.source, HostSource):
-            return state
-        written = done * self.source.behavior.settings.steps_per_update
-        buffer = replay.interrupt(state.experience.replay, written)
-        experience = state.experience._replace(replay=buffer)
-        return self.sharing.place(state._replace(experience=experience))
 
     def _failure(self, finite_until: dict[str, np.ndarray]) -> Exception:
         """Names the first metric that did not stay finite, or its cause."""

@@ -1,8 +1,10 @@
 """The source whose environments step in Python, and hand the loop a round of steps at a time."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -13,8 +15,13 @@ from dyna_cpm.core.settings import ReplaySettings
 from dyna_cpm.core.types import Memory, Metrics, Step, Trajectory
 from dyna_cpm.envs.normalizers import Moments
 from dyna_cpm.envs.pools import HostEnv, PoolSettings
+from dyna_cpm.rollout import replay
 from dyna_cpm.rollout.host import HostRollout, blank_trajectory
 from dyna_cpm.rollout.sources import Behavior, Experience, for_learner
+from dyna_cpm.rollout.updates import TrainState
+
+if TYPE_CHECKING:
+    from dyna_cpm.rollout.fit import Loop
 
 
 @jax.tree_util.register_dataclass
@@ -46,8 +53,6 @@ class HostSource:
     replay: ReplaySettings
     memory: Memory
     """The learner's, blank."""
-    actors: list[HostRollout] = field(default_factory=list)
-    """One for each agent, once it has begun."""
 
     @property
     def blank(self) -> Round:
@@ -56,27 +61,62 @@ class HostSource:
             blank_trajectory(self.env.spec, self.memory, self.env.example, shape), self.replay
         )
 
-    @contextmanager
-    def playing(self, seeds: list[int], done: int, env_steps: list[int]) -> Iterator[None]:
-        """Their state is not saved, so after `done` updates the environments begin anew."""
-        acting = self.behavior.settings
-        with ExitStack() as stack:
-            self.actors.clear()
-            for agent, (seed, steps) in enumerate(zip(seeds, env_steps, strict=True)):
-                settings = PoolSettings(acting.environments, (seed, done), True, acting.threads)
-                pool = self.env.open(replace(settings, steps_before=steps), agent)
-                self.actors.append(HostRollout(stack.enter_context(closing(pool))))
-            yield
+
+class HostFeed:
+    """While the device learns from one round of steps, the host takes the next.
+
+    That round acts with the weights from before the update, so timing changes no result.
+    """
+
+    def __init__(self, source: HostSource, loop: "Loop"):
+        self._source, self._loop, self._acting = source, loop, source.behavior.settings
+        self._actors: list[HostRollout] = []
+        self._resources = ExitStack()
+        self._learning = self._resources.enter_context(ThreadPoolExecutor(1))
+
+    def begin(self, state: TrainState, done: int) -> TrainState:
+        """Environments are not saved, so after `done` updates the replay's episodes are cut."""
+        acting, experience = self._acting, state.experience
+        steps = np.ravel(experience.env_steps).tolist()
+        for agent, seed in enumerate(np.ravel(self._loop.seeds).tolist()):
+            settings = PoolSettings(acting.environments, (seed, done), True, acting.threads)
+            pool = self._source.env.open(replace(settings, steps_before=steps[agent]), agent)
+            self._actors.append(HostRollout(self._resources.enter_context(closing(pool))))
+        if not done:
+            return state
+        buffer = replay.interrupt(experience.replay, done * acting.steps_per_update)
+        experience = experience._replace(replay=buffer)
+        return self._loop.sharing.place(state._replace(experience=experience))
+
+    def run(self, state: TrainState, start: int, stop: int) -> tuple[TrainState, Metrics]:
+        totals: Any = Counter()
+        upcoming = self._collect(self._policies(state), start)
+        for count in range(start, stop):
+            before = self._policies(state)
+            update = self._learning.submit(self._loop.run, state, count, count + 1, upcoming)
+            if count + 1 < stop:
+                upcoming = self._collect(before, count + 1)
+            state, sums = update.result()
+            totals.update(sums)
+        return state, dict(totals)
 
     def moments(self) -> list[Moments]:
         """For each agent, or for none if the environment has no normalising wrapper."""
-        found = [actors.pool.normalizers.moments() for actors in self.actors]
-        return found if any(found) else list(self.env.moments)
+        found = [actors.pool.normalizers.moments() for actors in self._actors]
+        return found if any(found) else []
 
-    def collect(self, learners: list[AgentPolicy], progress: float) -> list[Round]:
-        rounds = []
-        for actors, learner in zip(self.actors, learners, strict=True):
-            policy = self.behavior.policy(learner, np.float32(progress))
-            rows = actors.take(policy, self.behavior.settings.steps_per_update)
-            rounds.append(Round(for_learner(rows), self.replay))
-        return rounds
+    def close(self) -> None:
+        self._resources.close()
+
+    def _policies(self, state: TrainState) -> list[AgentPolicy]:
+        """Copies, which outlive the update that consumes the state."""
+        each = self._loop.sharing.unstack(self._loop.learner.policy(state.learner))
+        return jax.block_until_ready(each)
+
+    def _collect(self, policies: list[AgentPolicy], count: int) -> Round:
+        progress, sharing, rounds = np.float32(count / self._loop.updates), self._loop.sharing, []
+        for actors, policy in zip(self._actors, policies, strict=True):
+            acting = self._source.behavior.policy(policy, progress)
+            rows = for_learner(actors.take(acting, self._acting.steps_per_update))
+            rounds.append(Round(rows, self._source.replay))
+        return jax.device_put(sharing.stack(rounds), sharing.sharding(0))

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from dyna_cpm.app.commands.searching import SearchRequest
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 EpisodeCount = Annotated[int, Field(ge=2, le=1_000_000)]
 MAX_HOST_STEPS = 100_000
 """An environment on the host is played for half of the training steps, up to this many."""
+RANDOM_HOST_EPISODES = 16
 
 
 @dataclass(frozen=True)
@@ -111,19 +113,32 @@ class Evaluation:
     ) -> tuple[Performance, "Played"]:
         from dyna_cpm.core.runtime import device_name
 
-        policies, env_steps = self.policies, self.header.env_steps if self.header else 0
+        env_steps = self.header.env_steps if self.header else 0
         steps = min(env_steps // 2 or MAX_HOST_STEPS, MAX_HOST_STEPS)
         steps = steps if isinstance(self.built_env, HostEnv) else None
         played = self._play(self._acting, self.discount, self.episodes, recorded, steps)
-        promise = policies.ensemble.description.value if self.run.from_log else None
-        # With no discount and no budget, that is one wave, which stops at the time limit.
-        random = self._play(policies.at_random(), 0.0, None, 1, 0).score if against_random else None
-        facts = {"env": self.env.name, "env_steps": env_steps, "device": device_name()}
-        discounts = self.discount, self.experiment.discount
-        notes = self._notes(played)
-        return Performance.of(
-            played, *discounts, promise, random, notes, folder=folder, **facts
-        ), played
+        performance = Performance.of(
+            played,
+            self.discount,
+            own_discount=self.experiment.discount,
+            promise=None if self.header else self.policies.ensemble.description.value,
+            random_scores=self._random_scores() if against_random else None,
+            notes=self._notes(played),
+            folder=folder,
+            env=self.env.name,
+            env_steps=env_steps,
+            device=device_name(),
+        )
+        return performance, played
+
+    def _random_scores(self) -> np.ndarray:
+        """With no discount and no budget, `play` makes one wave, which stops at the time limit."""
+        from dyna_cpm.core import trees
+
+        uniform, episodes = self.policies.at_random(), None
+        if isinstance(self.built_env, HostEnv):
+            uniform, episodes = trees.select(uniform, slice(1)), RANDOM_HOST_EPISODES
+        return self._play(uniform, 0.0, episodes, recorded=1, steps=0).score
 
     @property
     def _acting(self) -> "Policy":
@@ -149,11 +164,8 @@ class Evaluation:
 
     def _notes(self, played: "Played") -> list[str]:
         notes, experiment, limit = [], self.experiment, self.env.spec.time_limit
-        if (
-            self.header
-            and not self.best
-            and (share := self.header.updates / experiment.updates) < 1
-        ):
+        share = self.header.updates / experiment.updates if self.header and not self.best else 1
+        if share < 1:
             notes.append(f"This run is unfinished: {share:.0%} of it is done.")
         if search := getattr(self.policies, "search", None):
             notes.append(search.describe(experiment.simulation.model_depth))

@@ -49,11 +49,8 @@ class Plan:
             return Header.read(path).as_trained(env, [0] * experiment.agents, frozen=True)
         if (path := self.earlier_checkpoint) is None:
             return env
-        turns = (
-            experiment.agents
-            if self.resumed and path == self.resumed.checkpoint
-            else experiment.seeds
-        )
+        is_own = self.resumed and path == self.resumed.checkpoint
+        turns = experiment.agents if is_own else experiment.seeds
         return Header.read(path).as_trained(env, [k % turns for k in range(experiment.agents)])
 
     @property
@@ -158,13 +155,8 @@ def _inherited(request: Request) -> Changes:
     if init is None or (run := RunFolder.open(init)).from_log:
         return {}
     stored = run.read_experiment()
-    shape = {
-        "network",
-        "encoder",
-        "options",
-        *([] if names_class(stored.backdoor) else ["backdoor"]),
-    }
-    return stored.model_dump(include=shape)
+    backdoor = set() if names_class(stored.backdoor) else {"backdoor"}
+    return stored.model_dump(include={"network", "encoder", "options", *backdoor})
 
 
 def _check_init(experiment: Experiment, env: EnvEntry) -> None:

@@ -25,7 +25,6 @@ from dyna_cpm.core.types import Metrics
 from dyna_cpm.envs.pools import HostEnv
 from dyna_cpm.rollout.evaluation import play
 from dyna_cpm.rollout.fit import Loop
-from dyna_cpm.rollout.host_source import HostSource
 from dyna_cpm.rollout.processes import anyone, is_first, to_host, wait_for_all
 from dyna_cpm.rollout.updates import TrainState
 
@@ -126,19 +125,14 @@ class Session:
 
     def _evaluate(self, state: TrainState) -> list[float]:
         """Always on the same episodes, which no other evaluation plays."""
-        agents, experiment, header = (
-            self.loop.policy(state),
-            self.plan.experiment,
-            self._header(state),
-        )
+        agents, header = self.loop.policy(state), self._header(state)
         env, episodes = self.env, EPISODES
         if isinstance(env, HostEnv):
             env, episodes = replace(env, moments=header.moments, raw_rewards=True), HOST_EPISODES
+        seed = SELECTION_SEEDS + self.plan.experiment.seed % 1_000_000
+        threads = self.plan.experiment.acting.threads
         # Without a discount to wait for, an episode stops at its time limit.
-        how = {"episodes": episodes, "threads": experiment.acting.threads}
-        scores = play(
-            env, agents, 0.0, SELECTION_SEEDS + experiment.seed % 1_000_000, **how
-        ).score.mean(1)
+        scores = play(env, agents, 0.0, seed, episodes, threads=threads).score.mean(1)
         steps = to_host(state.experience.env_steps)
         header.best = [*zip(scores.tolist(), steps.tolist(), strict=True)]
         if is_first():
@@ -146,14 +140,14 @@ class Session:
         return scores.tolist()
 
     def _header(self, state: TrainState) -> Header:
-        experiment, source = self.plan.experiment, self.loop.source
+        experiment, host = self.plan.experiment, self.loop.host
         return Header(
             spec=self.env.spec,
             **experiment.model_dump(include={"network", "backdoor", "frames", "encoder"}),
             seeds=experiment.agents,
             updates=int(to_host(state.updates)[0]),
             env_steps=round(np.mean(to_host(state.experience.env_steps))),
-            moments=source.moments() if isinstance(source, HostSource) else [],
+            moments=host.moments() if host else getattr(self.env, "moments", []),
         )
 
     def _save(self, state: TrainState) -> float:
