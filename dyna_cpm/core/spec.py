@@ -55,6 +55,8 @@ class EnvSpec:
     """The last part, and so the vector's last entries, say which actions are allowed."""
     action: Part | None = None
     """The user's form of an action, where that is not its index."""
+    has_traps: bool = False
+    """A mask may allow nothing, and then any action will do."""
 
     @property
     def shapes(self) -> tuple[Shape, ...]:

@@ -115,7 +115,8 @@ def faults(spec: EnvSpec, packed: tuple, deciding: Any, xp: Any = np) -> dict[st
             inside = (code >= 0) & (code < counts) & (code == xp.floor(code))
             found[f"a value outside the spec of the {_label(part)}"] = ~inside.all(-1)
         elif spec.masked and part is spec.parts[-1]:
-            found["an action mask that allows no action"] = deciding & ~(flat > 0).any(-1)
+            is_empty = deciding & ~(flat > 0).any(-1) & (not spec.has_traps)
+            found["an action mask that allows no action"] = is_empty
         elif part.dtype.startswith("float"):
             found[f"a NaN or an infinity in the {_label(part)}"] = ~xp.isfinite(flat).all(-1)
     return found

@@ -40,7 +40,9 @@ def test_craftaxs_time_limit_is_no_ending():
 def test_an_agent_trained_on_snake_takes_jumanjis_own_timestep():
     run = dyna_cpm.train("jumanji:Snake-v1", config=TINY, steps=200)
     _, timestep = jumanji.make("Snake-v1").reset(jax.random.PRNGKey(0))
-    assert timestep.observation.action_mask[dyna_cpm.load_policy(run.folder).act(timestep)]
+    policy = dyna_cpm.load_policy(run.folder)
+    assert timestep.observation.action_mask[policy.act(timestep)]
+    assert policy.act(timestep.observation._replace(action_mask=np.zeros(4, bool))) in range(4)
 
 
 def test_a_mask_may_have_an_axis_for_each_entry_of_an_action():

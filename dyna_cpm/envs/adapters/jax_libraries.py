@@ -1,6 +1,6 @@
 """The environments of gymnax, Craftax, pgx and Jumanji, in the form that compiles into the loop."""
 
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import jax
@@ -87,7 +87,7 @@ def from_jumanji(env: Any) -> UsersJaxEnv:
 
     observations = _by_name(jax.eval_shape(reset, jax.random.key(0))[1])
     spec = spec_of(observations, env.action_spec, getattr(env, "time_limit", None))
-    return UsersJaxEnv.checked(spec, reset, step)
+    return UsersJaxEnv.checked(replace(spec, has_traps=True), reset, step)
 
 
 def _by_name(x: Any) -> Any:
