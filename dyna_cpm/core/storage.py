@@ -17,8 +17,8 @@ FORMAT_VERSION = 5
 """Of config.json, summary.json, metrics.jsonl and checkpoints.
 
 A version adds keys, whose defaults are what the earlier ones did without them. Version 4 also
-stores the policy of `improve` in another way; `ope.migration` opens the earlier one.
-Version 5 adds the ranges and gaps of features, segments and prices.
+stores the policy of `improve` in another way; `app.runs.migration` opens the earlier one.
+Version 5 renames a few of a checkpoint's arrays; see `app.runs.checkpoint`.
 """
 RUNS = Path("runs")
 PARTIAL_SUFFIX = ".partial"
