@@ -57,20 +57,17 @@ class Performance(Summary):
             samples |= {"predicted_value": predicted, "error": predicted - real - beyond}
         estimates = {name: Estimate.over_runs(values) for name, values in samples.items()}
         if "error" in estimates:
-            if promise or len(real) == 1:
-                estimates["predicted_value"] = promise or _reaching(
-                    estimates["predicted_value"], estimates["error"]
-                )
-            verdict, sentence = judge(estimates["error"], real + beyond)
+            own, error = estimates["predicted_value"], estimates["error"]
+            own = own if len(real) > 1 else _reaching(own, error)
+            estimates["predicted_value"] = promise or own
+            verdict, sentence = judge(error, real + beyond)
             if verdict == "calibrated" and np.abs(beyond).mean() > tolerance_for(real + beyond):
                 verdict, sentence = "undecided", UNSEEN
         else:
             verdict, sentence = None, f"The agent predicts values at discount {own_discount} only."
         notes, score = [*notes, sentence], estimates["score"]
         random = None if random_scores is None else Estimate.of(random_scores.ravel())
-        if random and score.mean - random.mean <= np.hypot(
-            score.mean - score.low, random.high - random.mean
-        ):
+        if random and not _is_above(score, random):
             notes.insert(0, f"It is not shown to beat random play, which scores {random.mean:.4g}.")
         if cut_share := float(played.truncated.mean()):
             notes.append(
@@ -99,3 +96,7 @@ def _reaching(predicted: Estimate, error: Estimate) -> Estimate:
     """One critic gives one number. Its interval reaches as far as the truth may lie from that."""
     low, high = predicted.mean - error.high, predicted.mean - error.low
     return Estimate(predicted.mean, min(low, predicted.low), max(high, predicted.high))
+
+
+def _is_above(first: Estimate, second: Estimate) -> bool:
+    return first.mean - second.mean > np.hypot(first.mean - first.low, second.high - second.mean)

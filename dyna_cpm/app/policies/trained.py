@@ -143,9 +143,9 @@ def _plain(spec: EnvSpec, observation: Any, leading: Shape) -> Any:
     array = array.reshape(leading) if states and array.size == math.prod(leading) else array
     is_right = array.shape == (*leading, *shape) and array.dtype.kind in "biuf"
     if is_right and not is_traced:
-        is_right = np.all(
-            (array % 1 == 0) & (array >= 0) & (array < states) if states else np.isfinite(array)
-        )
+        is_right = np.isfinite(array).all()
+    if is_right and not is_traced and states:
+        is_right = np.all((array % 1 == 0) & (array >= 0) & (array < states))
     if not is_right and states:
         raise SpecError(f"{observation!r}, which is not a whole number from 0 to {states - 1}")
     if not is_right:

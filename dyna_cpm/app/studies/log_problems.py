@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-import gymnasium
+# Imported here, since threads that import one package at once can deadlock.
+import gymnasium.envs.classic_control
+import gymnasium.envs.toy_text
 import numpy as np
 
 from dyna_cpm.app.studies.hidden_problems import hidden_coin
