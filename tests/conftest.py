@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -31,6 +33,16 @@ def private_cache(tmp_path_factory):
             patch.setenv(f"JAX_{name.upper()}", str(value))
             jax.config.update(f"jax_{name}", value)
         yield
+
+
+@pytest.fixture(autouse=True)
+def few_memory_maps():
+    """Compiled kernels each hold some, and Linux allows a process 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
