@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from dyna_cpm.core.arrays import namespace
 from dyna_cpm.core.errors import UserError, suggest
 from dyna_cpm.data.cells import ABSENT, MISSING, TRUTH, number_of
-from dyna_cpm.data.layout import normal
+from dyna_cpm.data.layout import normal, spellings
 
 Label = int | float | str
 Observations = dict[str, np.ndarray]
@@ -80,14 +80,14 @@ class Feature(BaseModel):
         """-1 for a category that the log never showed."""
         # `collect` writes state 3 as "s3", and a column with gaps makes it 3.0.
         whole = text.removesuffix(".0")
-        spellings = [text, whole, f"{whole}.0", f"s{whole}", text.lower(), text.title()]
+        forms = [text, whole, f"{whole}.0", f"s{whole}", text.lower(), text.title()]
         if text.lower() in (BLANK, *MISSING):
-            spellings = [
+            forms = [
                 text,
                 BLANK,
                 *(x for x in self.codes if x.lower() in (*ABSENT, text.lower())),
             ]
-        return next((self.codes[x] for x in spellings if x in self.codes), -1)
+        return next((self.codes[x] for x in forms if x in self.codes), -1)
 
     def scaled(self, values: np.ndarray) -> Float[np.ndarray, "N C"]:
         """Centred, scaled, and with their tails drawn in. A missing number is at the centre."""
@@ -194,12 +194,9 @@ class Schema(BaseModel):
         given = _by_name(observation)
         parsed = {}
         for feature in self.features:
-            name = normal(feature.name)
-            if "obs" in given and len(self.features) == 1:
-                name = "obs"
-            elif name not in given:
-                name = name.removeprefix("obs_") if name.startswith("obs_") else f"obs_{name}"
-            if name not in given:
+            bare = ["obs"] if len(self.features) == 1 else []
+            name = next((x for x in (*bare, *spellings(feature.name)) if x in given), None)
+            if name is None:
                 needed = ", ".join(f.name for f in self.features)
                 raise UserError(
                     f"The observation lacks '{feature.name}'. Pass a mapping with {needed}."

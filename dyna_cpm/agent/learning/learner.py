@@ -55,11 +55,17 @@ class DynaLearner:
 
     @classmethod
     def of(cls, architecture: Architecture, e: Experiment) -> "DynaLearner":
-        extras = (imitation_losses,) * (e.loss.imitation > 0) + (frame_losses,) * (
-            architecture.frames.steps > 0
+        extras = [(imitation_losses, e.loss.imitation), (frame_losses, architecture.frames.steps)]
+        return cls(
+            architecture,
+            e.discount,
+            e.simulation,
+            learns_from_real=e.loss.real > 0,
+            loss=e.loss.model_dump(),
+            optimizer=e.optimizer.model_dump(),
+            extra_losses=tuple(losses for losses, is_wanted in extras if is_wanted),
+            updates_before=UNIT_MEMORY if e.init else 0,
         )
-        rates, before = (e.loss.model_dump(), e.optimizer.model_dump()), UNIT_MEMORY * bool(e.init)
-        return cls(architecture, e.discount, e.simulation, e.loss.real > 0, *rates, extras, before)
 
     def policy(self, state: LearnerState) -> AgentPolicy:
         return AgentPolicy(self.architecture, state.weights)

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from dyna_cpm.ope.summaries import LogValue
 
 ONLINE_ONLY = (
+    "encoder",
+    "init",
+    "evaluate_every",
     *("env", "steps", "behavior", "epsilon", "acting", "sweep", "replay", "simulation", "loss"),
     *("planner", "depth", "simulations", "options", "bonus", "frames"),
 )
@@ -86,7 +89,7 @@ def improve(
         "log": _constraints(budget, rules),
     }
     request = Request.read(config, LogExperiment, **flags)
-    request.refuse([*ONLINE_ONLY, "encoder", "init", "evaluate_every"], "has no meaning for a log")
+    request.refuse(ONLINE_ONLY, "has no meaning for a log")
     check_vacant(out, redoes=True)
     entry = None if env is None else find_env(env)
     name = name_of_source(log)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from dyna_cpm.core import trees
 from dyna_cpm.core.protocols import Environment
 from dyna_cpm.core.types import Outcome
 from dyna_cpm.envs.pools import HostEnv, Moves, PoolSettings, RestartedPool
@@ -16,8 +17,7 @@ from dyna_cpm.envs.pools import HostEnv, Moves, PoolSettings, RestartedPool
 def as_host_env(env: Environment | HostEnv) -> HostEnv:
     if isinstance(env, HostEnv):
         return env
-    shapes = jax.eval_shape(env.reset, jax.random.key(0))[1]
-    example = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    example = trees.zeros(jax.eval_shape(env.reset, jax.random.key(0))[1])
     return HostEnv(env.spec, partial(JaxPool, env), None, example)
 
 
