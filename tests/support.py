@@ -69,7 +69,8 @@ def random_weights(architecture):
     rng, shapes = np.random.default_rng(0), jax.eval_shape(architecture.init, jax.random.key(0))
     random = jax.tree.map(lambda x: jnp.array(rng.normal(0, 0.5, x.shape)), shapes)
     inputs = jax.tree.map(jnp.abs, random.inputs)
-    return random._replace(units=PopArt(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0])), inputs=inputs)
+    units = PopArt(*jnp.array([1.0, 0.5, 2.0, -9.0, 9.0]))
+    return random._replace(units=units, inputs=inputs, is_greedy=jnp.array(False))
 
 
 def uniform_scores(source, episodes):

@@ -92,3 +92,94 @@ class Treadmill:
 
     def seen(self, time):
         return {"state": 0, "action_mask": jnp.array([1, 0, 0])}
+
+
+class Screen(gymnasium.Env):
+    """A dot moves one pixel to the left or to the right. Then it pays to name the way it went."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, rows=96, columns=48):
+        self.observation_space = gymnasium.spaces.Box(0, 255, (rows, columns, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.column, self.way = self.np_random.integers([20, 0], [28, 2])
+        self.age = 0
+        return self._picture(), {}
+
+    def step(self, action):
+        self.column += 2 * self.way - 1
+        self.age += 1
+        is_over = self.age == 2
+        return self._picture(), float(is_over and action == self.way), is_over, False, {}
+
+    def _picture(self):
+        picture = np.full(self.observation_space.shape, 90, np.uint8)
+        picture[30:34, self.column] = 236
+        return picture
+
+
+class Delay:
+    """Shows a random bit at each step, and pays for naming the one of `lag` steps before."""
+
+    time_limit = 40
+
+    def __init__(self, lag):
+        self.lag = lag
+
+    def observation_spec(self):
+        return specs.DiscreteArray(2)
+
+    def action_spec(self):
+        return specs.DiscreteArray(2)
+
+    def reset(self, key):
+        bits = jax.random.bernoulli(key, shape=(self.time_limit + 1,)).astype(int)
+        return (bits, 0), bits[0]
+
+    def step(self, state, action, key):
+        bits, time = state
+        reward = (time >= self.lag) & (action == bits[time - self.lag])
+        return (bits, time + 1), bits[time + 1], reward * 1.0, time + 1 == self.time_limit
+
+
+class Levers(dm_env.Environment):
+    """One of two levers pays, for four pulls. Only the reward tells which."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def observation_spec(self):
+        return specs.Array((1,), np.float32)
+
+    def action_spec(self):
+        return specs.DiscreteArray(2)
+
+    def reset(self):
+        self.good, self.pulls = self.rng.integers(2), 0
+        return dm_env.restart(np.zeros(1, np.float32))
+
+    def step(self, action):
+        self.pulls += 1
+        make = dm_env.termination if self.pulls == 4 else dm_env.transition
+        return make(float(action == self.good), np.zeros(1, np.float32))
+
+
+class Lock:
+    """Only the right one of three keys, at each of its stages, leads on. Another starts it anew."""
+
+    stages, time_limit = 12, 60
+
+    def observation_spec(self):
+        return specs.DiscreteArray(self.stages + 1)
+
+    def action_spec(self):
+        return specs.DiscreteArray(3)
+
+    def reset(self, key):
+        return 0, 0
+
+    def step(self, stage, action, key):
+        stage = jnp.where(action == stage**2 % 7 % 3, stage + 1, 0)
+        return stage, stage, 1.0 * (stage == self.stages), stage == self.stages

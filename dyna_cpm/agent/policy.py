@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 import jax
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.core.types import Memory, Percept, PolicyOutput
@@ -27,14 +28,20 @@ class AgentPolicy:
     def step(self, memory: Memory, percept: Percept) -> tuple[PolicyOutput, Memory]:
         with jax.enable_x64(False):
             s, logits, memory = self.perceive(memory, percept)
-            return PolicyOutput(jax.nn.softmax(logits), self.agent.value(s)), memory
+            return PolicyOutput(self.agent.intent(logits), self.agent.value(s)), memory
+
+    def greedy_if(self, is_greedy: Bool[np.ndarray, "..."] | bool) -> "AgentPolicy":
+        """For all the agents, or for each. Their values stay as they are."""
+        flags = np.full(self.weights.is_greedy.shape, is_greedy)
+        return replace(self, weights=self.weights._replace(is_greedy=jax.device_put(flags)))
 
     def at_random(self) -> "AgentPolicy":
         """Uniform over the allowed actions. It has the same form, and so compiles nothing new."""
         params = jax.device_get(self.weights.params)
         roles = {module: self.architecture.roles[module] for module in params}
         params = jax.tree.map(lambda x, role: x * (role.purpose != "policy"), params, roles)
-        return replace(self, weights=jax.device_put(self.weights._replace(params=params)))
+        weights = jax.device_put(self.weights._replace(params=params))
+        return replace(self, weights=weights).greedy_if(False)
 
     def perceive(
         self, memory: Memory, percept: Percept

@@ -15,12 +15,14 @@ from dyna_cpm.core.presets import (
     LOG,
     OVER_OPTIONS,
     PRESETS,
+    WHOLE_PICTURES,
     WITH_BONUS,
     WITH_FRAMES,
     Changes,
     defaults_for,
     merge,
     warm_start,
+    within_bytes,
 )
 from dyna_cpm.core.settings import MAX_AGENTS, Experiment, LogExperiment
 from dyna_cpm.core.storage import PathLike
@@ -71,15 +73,24 @@ class Request:
 
     def resolve(self, env: EnvEntry, *below: Changes) -> Experiment:
         asked = self.over({"env": ""}, *below)
-        defaults = defaults_for(env.spec, asked.behavior is not None, env.copies)
+        steps = asked.steps if "steps" in asked.model_fields_set else None
+        defaults = defaults_for(env.spec, asked.behavior is not None, env.copies, steps)
         own = {"env": "", "discount": env.discount}
         extras = (
             (asked.frames.steps, WITH_FRAMES),
             (asked.options, OVER_OPTIONS),
             (asked.bonus, WITH_BONUS),
         )
-        below = env.defaults, *(changes for wanted, changes in extras if wanted), *below
-        experiment = self.over(defaults, own, *below, PRESETS[asked.preset])
+        implied = merge(defaults, own, env.defaults, *(x for wanted, x in extras if wanted))
+        if self.over(implied, *below).needs_whole_pictures:
+            implied = merge(implied, WHOLE_PICTURES)
+        experiment = self.over(implied, *below, PRESETS[asked.preset])
+        experiment = self.over(experiment.model_dump(), within_bytes(env.spec, experiment))
+        if experiment.network.large_pictures and experiment.needs_whole_pictures:
+            raise UserError(
+                "network.large_pictures shrinks the pictures, which an encoder of your own, a "
+                "frame model or this backdoor needs whole. Set it to false, and leave --init out."
+            )
         if experiment.init:
             experiment = self.over(experiment.model_dump(), warm_start(experiment))
         if experiment.epsilon is not None and experiment.behavior is None:

@@ -1,10 +1,10 @@
 """Named changes to the default settings, and the order in which changes apply."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from dyna_cpm.core.settings import Experiment, Preset
+from dyna_cpm.core.sizes import HistoryLayout, is_large, row_bytes
 from dyna_cpm.core.spec import EnvSpec
 
 Changes = Mapping[str, Any]
@@ -19,15 +19,20 @@ PRESETS: dict[Preset, Changes] = {
     "no-simulation": {"simulation": {"depth": 0}, "loss": {"real": 1.0}},
 }
 
-REPLAY_ENTRIES = 250_000_000
-"""By default the replay holds no more numbers of observations than this."""
+REPLAY_BYTES = 1_000_000_000
+"""By default one agent's replay takes no more than this."""
+HISTORY_ENTRIES, HISTORY_STEPS = 512, 64
+"""By default a history holds as many steps as fit, up to that."""
+LEAST_UPDATES, LEAST_ENVIRONMENTS = 3000, 16
+"""A run too short for that many updates takes fewer steps between two."""
 
 # With little exploration the model seldom sees an action other than the intended one, so it is
 # trusted less, and the less the deeper it goes.
 FEATURES: Changes = {
-    "network": {"predicts_state": True},
+    "network": {"predicts_state": True, "novelty": True},
+    "acting": {"settling": 0.1},
     "simulation": {"depth": 2, "margin": 1.0, "revival": 0.0},
-    "loss": {"simulated": 0.25, "state": 2.0, "depth_decay": 0.7},
+    "loss": {"simulated": 0.25, "state": 2.0, "depth_decay": 0.7, "novelty": 1.0},
     "optimizer": {"learning_rate": 1.5e-3, "weight_decay": 0.1},
 }
 
@@ -36,16 +41,21 @@ VECTOR: Changes = {
     "network": {"width": 64, "model_width": 64},
     "acting": {"environments": 16, "epsilon_end": 0.02, "epsilon_decay": 0.1},
     "replay": {"capacity": 30_000, "windows": 16, "window_length": 16},
-    "loss": {"entropy_start": 0.3, "entropy_end": 0.05, "trace_decay": 0.95},
+    "loss": {"entropy_start": 0.2, "entropy_end": 0.03, "trace_decay": 0.95, "inertia": 0.3},
 }
 
 GRID: Changes = {
     "steps": 1_000_000,
-    "network": {"view_radius": 4, "clock": True},
+    "network": {"view_radius": 4, "clock": True, "history": 1, "codes": True},
     "acting": {"epsilon_end": 0.01, "epsilon_decay": 0.03},
-    "loss": {"end": 5.0, "entropy_start": 0.12, "entropy_end": 0.01},
+    "loss": {"end": 5.0, "entropy_start": 0.06, "entropy_end": 0.01, "inertia": 0.2},
     "optimizer": {"warmup": 200},
 }
+
+LONG_VECTOR: Changes = {"network": {"width": 256, "view_radius": 0}}
+
+LARGE_PICTURE: Changes = {"network": {"large_pictures": True, "view_radius": 0}}
+WHOLE_PICTURES: Changes = {"network": {"large_pictures": False}}
 
 # Rollouts are as long as the model is trained for.
 WITH_FRAMES: Changes = {"simulation": {"overshoot": 8}}
@@ -71,7 +81,10 @@ FEW_STATES = 100
 SMALL_NETWORK: Changes = {"network": {"width": 64, "model_width": 64}}
 
 # As in the paper's appendix H, another policy's experience trains only the model.
-OFF_POLICY: Changes = {"loss": {"real": 0.0, "simulated": 1.0}}
+OFF_POLICY: Changes = {
+    "network": {"novelty": False},
+    "loss": {"real": 0.0, "simulated": 1.0},
+}
 
 
 # A fixed behavior rarely takes the best actions, and none of its experience goes stale.
@@ -126,20 +139,40 @@ def merge(*layers: Changes) -> dict[str, Any]:
     return merged
 
 
-def defaults_for(spec: EnvSpec, off_policy: bool, copies: int | None) -> dict[str, Any]:
+def defaults_for(
+    spec: EnvSpec, off_policy: bool, copies: int | None, steps: int | None = None
+) -> dict[str, Any]:
     """The changes that a kind of observation and a source of experience call for.
 
-    `copies` is the number of environments, where the user's object fixes it.
+    `copies` is the number of environments, where the user's object fixes it. `steps` is the
+    run's length, where the user gives one.
     """
     defaults = merge(
         Experiment(env="").model_dump(include={"acting", "replay"}),
-        FULL_STATE if spec.num_states else merge(FEATURES, GRID if spec.is_grid else VECTOR),
+        FULL_STATE if spec.num_states else merge(FEATURES, _by_observation(spec)),
         SMALL_NETWORK if 0 < (spec.num_states or 0) <= FEW_STATES else {},
         OFF_POLICY if off_policy else {},
         OFF_POLICY_TABLE if off_policy and spec.num_states is not None else {},
     )
-    acting, fitting = defaults["acting"], REPLAY_ENTRIES // sum(map(math.prod, spec.shapes))
+    acting = defaults["acting"]
+    if spec.is_large and steps is not None:
+        fitting = max(steps // (LEAST_UPDATES * acting["steps_per_update"]), LEAST_ENVIRONMENTS)
+        acting["environments"] = min(acting["environments"], fitting)
     if copies is not None:
-        steps = round(acting["environments"] * acting["steps_per_update"] / copies)
-        acting |= {"environments": copies, "steps_per_update": max(steps, 1)}
-    return merge(defaults, {"replay": {"capacity": min(defaults["replay"]["capacity"], fitting)}})
+        each = round(acting["environments"] * acting["steps_per_update"] / copies)
+        acting |= {"environments": copies, "steps_per_update": max(each, 1)}
+    return defaults
+
+
+def within_bytes(spec: EnvSpec, experiment: Experiment) -> Changes:
+    fitting = max(REPLAY_BYTES // row_bytes(spec, experiment.network), 1)
+    return {"replay": {"capacity": min(experiment.replay.capacity, fitting)}}
+
+
+def _by_observation(spec: EnvSpec) -> Changes:
+    if any(map(is_large, spec.shapes)):
+        return merge(GRID, LARGE_PICTURE)
+    if spec.is_large:
+        return GRID if spec.is_grid else merge(GRID, LONG_VECTOR)
+    history = min(HISTORY_ENTRIES // HistoryLayout.of(spec).size, HISTORY_STEPS)
+    return merge(VECTOR, {"network": {"history": history}})

@@ -70,6 +70,10 @@ class NetworkSettings(Settings):
     view_radius: Annotated[int, Field(ge=0, le=64)] = 0
     memory: bool = True
     clock: bool = False
+    history: Annotated[int, Field(ge=0, le=1024)] = 0
+    large_pictures: bool = False
+    codes: bool = False
+    novelty: bool = False
     predicts_state: bool = False
     relative_values: bool = False
     components: Annotated[int, Field(ge=1, le=1024)] = 10
@@ -90,6 +94,7 @@ class ActingSettings(Settings):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.1
     epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.3
+    settling: Annotated[float, Field(ge=0, lt=1)] = 0.0
     bonus_weight: Weight = 0.3
     threads: bool = True
 
@@ -131,6 +136,8 @@ class LossSettings(Settings):
     bootstrap: Weight = 1.0
     state: Weight = 1.0
     imitation: Weight = 0.0
+    novelty: Weight = 0.0
+    inertia: Weight = 0.0
     layer: Weight = 0.2
     frame: Weight = 100.0
     depth_decay: Fraction = 1.0
@@ -213,6 +220,18 @@ class Experiment(Settings):
             name = " ".join(f"{section}.{key}={value}" for section, key, value in choice)
             variants.append((name, self.model_validate(settings)))
         return variants
+
+    @property
+    def settling(self) -> float:
+        """It takes real returns of the agent's own policy."""
+        is_own = self.behavior is None and self.bonus is None and self.planner is None
+        return self.acting.settling if is_own and self.loss.real else 0.0
+
+    @property
+    def needs_whole_pictures(self) -> bool:
+        """Whether something other than the default encoder may look at them."""
+        is_plain = self.backdoor in ("intended-action", "none")
+        return bool(self.encoder or self.frames.steps or not is_plain)
 
     @property
     def agents(self) -> int:

@@ -6,8 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
+
 Shape = tuple[int, ...]
 MASK = "action_mask"
+LARGE_VECTOR = 1000
+SMALLEST_PICTURE = 12
+"""A two-dimensional array with a shorter side is read as a vector."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,24 @@ class Part:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def grid_axes(self) -> tuple[int, ...]:
+        """A picture's axes, rows and columns first; none for any other part."""
+        shape = self.shape
+        if len(shape) == 3:
+            channels_first = shape[0] < min(shape[1:]) and (shape[1] == shape[2] or shape[0] <= 4)
+            axes = (1, 2, 0) if channels_first else (0, 1, 2)
+        else:
+            axes = {2: (0, 1), 4: (1, 2, 0, 3)}.get(len(shape), ())
+        smallest = SMALLEST_PICTURE if len(shape) == 2 else 3
+        is_picture = axes and not self.values and min(shape[axis] for axis in axes[:2]) >= smallest
+        return axes if is_picture else ()
+
+    @property
+    def packed_type(self) -> str:
+        """Of a picture."""
+        return "float32" if np.dtype(self.dtype).itemsize > 4 else self.dtype
 
 
 @dataclass(frozen=True)
@@ -63,8 +86,19 @@ class EnvSpec:
         return self.observation_shape, *self.more_shapes
 
     @property
+    def types(self) -> list[str]:
+        """Of each array, at most: a built-in environment does not state its own."""
+        grids = [part.packed_type for part in self.parts if part.grid_axes]
+        return [*grids, *["float32"] * (len(self.shapes) - len(grids))]
+
+    @property
     def is_grid(self) -> bool:
         return len(self.observation_shape) == 3
+
+    @property
+    def is_large(self) -> bool:
+        """Then a step or a new episode is likely to be costly."""
+        return self.is_grid or math.prod(self.observation_shape) > LARGE_VECTOR
 
     @property
     def flat_size(self) -> int:

@@ -40,6 +40,8 @@ class Percept(NamedTuple):
     observation: Observation
     first: Bool[Array, "..."]
     previous_action: Int[Array, "..."]
+    previous_reward: Float[Array, "..."] | None = None
+    """None or NaN where it is not told."""
 
 
 class PolicyOutput(NamedTuple):

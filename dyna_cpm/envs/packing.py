@@ -12,17 +12,14 @@ import numpy as np
 from dyna_cpm.core.spec import EnvSpec, Part, Shape
 from dyna_cpm.envs import minigrid
 
-SMALLEST_PICTURE = 12
-"""A two-dimensional array with a shorter side is read as a vector."""
-
 
 class SpecError(ValueError):
     """An environment's output that its spec rules out. The message follows "it gave"."""
 
 
 def packed_shapes(parts: Sequence[Part]) -> list[Shape]:
-    grids = [_grid_shape(part) for part in parts if _grid_axes(part)]
-    length = sum(part.size for part in parts if not _grid_axes(part))
+    grids = [_grid_shape(part) for part in parts if part.grid_axes]
+    length = sum(part.size for part in parts if not part.grid_axes)
     return [*grids, (length,)] if length or not grids else grids
 
 
@@ -77,7 +74,7 @@ def check_shape(part: Part, shape: Shape, leading: Shape = ()) -> None:
 def pack(spec: EnvSpec, arrays: Sequence[Any], leading: Shape = (), xp: Any = np) -> tuple:
     grids, codes, numbers = [], [], [xp.zeros((*leading, 0), np.float32)]
     for part, array in zip(spec.parts, arrays, strict=True):
-        if axes := _grid_axes(part):
+        if axes := part.grid_axes:
             order = *range(len(leading)), *(len(leading) + axis for axis in axes)
             dtype = np.float32 if array.dtype.itemsize > 4 else array.dtype
             grids.append(array.transpose(order).reshape(*leading, *_grid_shape(part)).astype(dtype))
@@ -94,7 +91,7 @@ def unpack(spec: EnvSpec, packed: tuple) -> list[Any]:
     arrays, grids, code, number = [], iter(packed), 0, len(spec.categories)
     leading = packed[0].shape[: packed[0].ndim - len(spec.observation_shape)]
     for part in spec.parts:
-        if axes := _grid_axes(part):
+        if axes := part.grid_axes:
             turned = next(grids).reshape(*leading, *(part.shape[axis] for axis in axes))
             array = turned.transpose(*range(len(leading)), *(len(leading) + np.argsort(axes)))
         elif part.values:
@@ -130,19 +127,6 @@ def _firsts(part: Part) -> np.ndarray:
     return np.array([first for first, _ in part.values], np.int32)
 
 
-def _grid_axes(part: Part) -> tuple[int, ...]:
-    """A picture's axes, rows and columns first; none for any other part."""
-    shape = part.shape
-    if len(shape) == 3:
-        channels_first = shape[0] < min(shape[1:]) and (shape[1] == shape[2] or shape[0] <= 4)
-        axes = (1, 2, 0) if channels_first else (0, 1, 2)
-    else:
-        axes = {2: (0, 1), 4: (1, 2, 0, 3)}.get(len(shape), ())
-    smallest = SMALLEST_PICTURE if len(shape) == 2 else 3
-    is_picture = axes and not part.values and min(shape[axis] for axis in axes[:2]) >= smallest
-    return axes if is_picture else ()
-
-
 def _grid_shape(part: Part) -> Shape:
-    rows, columns, *channels = (part.shape[axis] for axis in _grid_axes(part))
+    rows, columns, *channels = (part.shape[axis] for axis in part.grid_axes)
     return rows, columns, math.prod(channels)

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
+from dyna_cpm.agent.policy import AgentPolicy
+from dyna_cpm.core import trees
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.types import Memory, Percept
 from dyna_cpm.data.env_terms import action_labels, env_actions, to_env
@@ -78,19 +79,20 @@ def from_constant(action: str, log: Log) -> Candidate:
     return Candidate(log, [policy], np.ones((1, len(log.starts))))
 
 
-def from_agents(architecture: Architecture, weights: Weights, log: Log) -> Candidate:
-    spec, agents = architecture.spec, len(weights.units.value_mean)
+def from_agents(policies: AgentPolicy, log: Log) -> Candidate:
+    spec, agents = policies.architecture.spec, trees.count(policies)
     previous = np.roll(env_actions(log.schema, spec)[log.action], 1)
-    percepts = (to_env(log.schema, spec, log.observations, log.available), log.first, previous)
+    seen = to_env(log.schema, spec, log.observations, log.available)
+    percepts = seen, log.first, previous, np.roll(log.reward, 1).astype(np.float32)
     log, places = with_actions(log, list(action_labels(spec)))
 
     def decide(index: int, episodes: Episodes) -> tuple[PerAction, PerRow]:
-        memory, parts = architecture.blank_memory(), []
+        memory, parts = policies.init(), []
         rows = np.flatnonzero(episodes[log.episode])
         for start in range(0, len(rows), BATCH):
             chosen = rows.take(start + np.arange(BATCH), mode="clip")
             batch = jax.tree.map(lambda x, chosen=chosen: x[chosen], percepts)
-            memory, outputs = _replay(architecture, weights, index, memory, batch)
+            memory, outputs = _replay(policies, index, memory, batch)
             parts.append(jax.device_get(outputs))
         policy, value = (np.concatenate(x)[: len(rows)] for x in zip(*parts, strict=True))
         return restrict(placed(policy, places, log.num_actions), log.available[rows]), value
@@ -99,13 +101,12 @@ def from_agents(architecture: Architecture, weights: Weights, log: Log) -> Candi
     return Candidate(log, policies, np.ones((agents, len(log.starts))))
 
 
-@partial(jax.jit, static_argnums=0)
-def _replay(
-    architecture: Architecture, weights: Weights, index: Array, memory: Memory, batch: tuple
-) -> tuple:
-    agent = Agent(architecture, jax.tree.map(lambda x: x[index], weights))
-    states, memory = agent.unroll(memory, Percept(*batch))
-    return memory, (jax.nn.softmax(agent.policy(states)), agent.value(states))
+@jax.jit
+def _replay(policies: AgentPolicy, index: Array, memory: Memory, batch: tuple) -> tuple:
+    policy, percepts = jax.tree.map(lambda x: x[index], policies), Percept(*batch)
+    states, memory = policy.agent.unroll(memory, percepts)
+    logits = policy.agent.policy(states, policy.architecture.spec.allowed(percepts.observation))
+    return memory, (policy.agent.intent(logits), policy.agent.value(states))
 
 
 def from_users_policy(policy: Any, name: str, log: Log) -> Candidate:

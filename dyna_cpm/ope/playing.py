@@ -30,7 +30,7 @@ class EnsemblePolicy:
 
     def step(self, memory: Belief, percept: Percept) -> tuple[PolicyOutput, Belief]:
         schema, spec = self.ensemble.schema, self.spec
-        observations, first, previous = jax.tree.map(np.asarray, percept)
+        observations, first, previous = jax.tree.map(np.asarray, percept[:3])
         actions, allowed = env_actions(schema, spec), spec.allowed(observations)
         if allowed is None:
             allowed = np.ones((len(first), spec.num_actions), bool)
@@ -47,5 +47,5 @@ class EnsemblePolicy:
         """The probabilities in each state of a tabular MDP, as if an episode began there."""
         check_fits(self.ensemble.schema, self.spec)
         states = np.arange(self.spec.num_states or 0)
-        percept = Percept._make((states, states >= 0, 0 * states))
+        percept = Percept._make((states, states >= 0, 0 * states, None))
         return np.asarray(self.step(self.ensemble.blank_belief(len(states)), percept)[0].intent)

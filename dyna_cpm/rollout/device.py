@@ -29,12 +29,14 @@ class Episode(NamedTuple):
     observation: Observation
     length: Int[Array, ""]
     previous_action: Int[Array, ""]
+    previous_reward: Float[Array, ""]
     score: Float[Array, ""]
 
     @classmethod
     def begin(cls, env: Environment, key: PRNGKeyArray) -> "Episode":
-        zero = jnp.zeros((), jnp.int32)
-        return cls(*env.reset(key), length=zero, previous_action=zero, score=jnp.zeros(()))
+        zero, nothing = jnp.zeros((), jnp.int32), jnp.zeros(())
+        state, observation = env.reset(key)
+        return cls(state, observation, zero, zero, previous_reward=nothing, score=nothing)
 
 
 class Actor(NamedTuple):
@@ -44,6 +46,16 @@ class Actor(NamedTuple):
     @classmethod
     def begin(cls, env: Environment, policy: Policy, key: PRNGKeyArray) -> "Actor":
         return cls(Episode.begin(env, key), policy.init())
+
+
+class _Keys(NamedTuple):
+    action: PRNGKeyArray
+    step: PRNGKeyArray
+    reset: PRNGKeyArray
+
+    @classmethod
+    def of(cls, key: PRNGKeyArray) -> "_Keys":
+        return cls(*jax.random.split(key, 3))
 
 
 def unroll(
@@ -57,6 +69,33 @@ def unroll(
     """A row for each key. Without `restarts`, those after an episode's last mean nothing."""
     one_step = partial(_step, env, policy, time_limit or env.spec.time_limit, restarts)
     return jax.lax.scan(one_step, actor, keys)
+
+
+def unroll_together(
+    env: Environment, policy: Policy, actors: Actor, keys: PRNGKeyArray
+) -> tuple[Actor, Trajectory]:
+    """`unroll` for [T, actors] keys. Only those whose episode is over pay for a new one."""
+    if not env.spec.is_large:
+        return jax.vmap(partial(unroll, env, policy), (0, 1), (0, 1))(actors, keys)
+
+    def step(actors: Actor, keys: PRNGKeyArray) -> tuple[Actor, Trajectory]:
+        actors, rows = jax.vmap(partial(_step, env, policy, env.spec.time_limit, False))(
+            actors, keys
+        )
+
+        def restart_one(carry: tuple[Episode, Array]) -> tuple[Episode, Array]:
+            episodes, waiting = carry
+            actor = waiting.argmax()
+            fresh = Episode.begin(env, _Keys.of(keys[actor]).reset)
+            episodes = jax.tree.map(lambda x, new: x.at[actor].set(new), episodes, fresh)
+            return episodes, waiting.at[actor].set(False)
+
+        episodes, _ = jax.lax.while_loop(
+            lambda carry: carry[1].any(), restart_one, (actors.episode, rows.last)
+        )
+        return actors._replace(episode=episodes), rows
+
+    return jax.lax.scan(step, actors, keys)
 
 
 def decide(spec: EnvSpec, output: PolicyOutput, percept: Percept, draw: Any) -> Decision:
@@ -77,9 +116,9 @@ def _step(
     actor: Actor,
     key: PRNGKeyArray,
 ) -> tuple[Actor, Trajectory]:
-    action_key, step_key, reset_key = jax.random.split(key, 3)
+    action_key, step_key, reset_key = _Keys.of(key)
     now, valid = actor.episode, actor.episode.length < time_limit
-    percept = Percept(now.observation, now.length == 0, now.previous_action)
+    percept = Percept(now.observation, now.length == 0, now.previous_action, now.previous_reward)
     output, memory = policy.step(actor.memory, percept)
     decision = decide(env.spec, output, percept, jax.random.uniform(action_key))
 
@@ -89,7 +128,7 @@ def _step(
     length = now.length + (1 if outcome.duration is None else outcome.duration)
     if outcome.truncated is not None:
         length = jnp.where(outcome.truncated, time_limit, length)
-    episode = Episode(env_state, outcome.observation, length, decision.action, score)
+    episode = Episode(env_state, outcome.observation, length, decision.action, reward, score)
 
     last = terminated | ~valid
     if restarts:

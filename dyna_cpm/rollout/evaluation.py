@@ -30,7 +30,6 @@ MAX_TAIL = 20_000
 MIN_EPISODES, MAX_EPISODES = 32, 32_768
 STEP_BUDGET = 3_000_000
 """For each agent on a device; a tenth of it for grids and large vectors."""
-LARGE_VECTOR = 1000
 SEARCH_NODES = 50_000
 """The searches of one step make about this many evaluations at most."""
 
@@ -99,7 +98,7 @@ def _width_and_budget(
     env: Environment | HostEnv, policies: Policy, episodes: int | None, steps: int | None
 ) -> tuple[int, int]:
     """Episodes side by side, and steps for each agent."""
-    is_large = env.spec.is_grid or math.prod(env.spec.observation_shape) > LARGE_VECTOR
+    is_large = env.spec.is_large
     width = MIN_EPISODES if isinstance(env, HostEnv) else 256 if is_large else 1024
     width = min(width, episodes or width)
     budget = STEP_BUDGET // (10 if is_large else 1) if steps is None else steps

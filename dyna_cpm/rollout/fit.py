@@ -1,7 +1,7 @@
 """The one training loop: draw a batch, then learn from it."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -77,10 +77,12 @@ class Loop:
         state: TrainState | None = None,
         chunk: int | None = None,
         feed: Iterator[Source] | None = None,
+        before: Callable[[TrainState, range], TrainState] | None = None,
     ) -> Generator[tuple[TrainState, Metrics], None, None]:
         """With `Sharing`, each chunk consumes the state that was yielded before it.
 
-        `feed` gives a new source for each chunk, where batches are drawn on the host.
+        `feed` gives a new source for each chunk, where batches are drawn on the host. `before`
+        may change the state, given the updates that come next.
         """
         if trees.is_traced(state):
             raise UserError("Under jit or vmap, fit cannot take up a state. Leave it out.")
@@ -95,6 +97,7 @@ class Loop:
                 state, run = self.host.begin(state, done), self.host.run
             while done < self.updates:
                 start, done = done, min(self.updates, (done // chunk + 1) * chunk)
+                state = before(state, range(start, done)) if before else state
                 fed = [next(feed)] if feed else []
                 state, sums = run(self.sharing.to_consume(state), start, done, *fed)
                 yield state, _metrics(state, sums, done - start)

@@ -24,8 +24,8 @@ class HostRollout:
         size, self._has_begun = self.pool.settings.size, True
         self._memory, self._backlog = trees.repeat(policy.init(), size), Backlog(size)
         first, no_action = np.ones(size, bool), np.zeros(size, np.int32)
-        self.percept = Percept._make((self.pool.reset(), first, no_action))
-        self._scores = np.zeros(size, np.float32)
+        self._scores, no_reward = np.zeros((2, size), np.float32)
+        self.percept = Percept._make((self.pool.reset(), first, no_action, no_reward))
 
     def take(self, policy: Policy, rows: int) -> Trajectory:
         """The next rows of each actor: [rows, actors, ...]."""
@@ -48,12 +48,13 @@ class HostRollout:
 
         never, over = np.zeros_like(moved), terminated | truncated
         if (truncated := truncated & moved).any():
-            cut_row, _ = self._idle_row(policy, memory, Percept._make((final, never, action)))
+            at_cut = Percept._make((final, never, action, reward))
+            cut_row, _ = self._idle_row(policy, memory, at_cut)
             self._push(cut_row, truncated, truncated)
         # Between two episodes an actor catches up with the others, so that no queue grows long.
         while (behind := over & (self._backlog.counts < self._backlog.counts.max())).any():
             self._push(row, never, behind)
-        self.percept = Percept._make((observation, over | ~moved, action))
+        self.percept = Percept._make((observation, over | ~moved, action, reward))
         self._memory, self._scores[over] = memory, 0.0
 
     def _idle_row(
@@ -78,6 +79,6 @@ def blank_trajectory(
     flag, index, number = (np.zeros((), kind) for kind in (bool, np.int32, np.float32))
     intent = np.zeros(spec.num_actions, np.float32)
     decision = Decision._make((index, intent, number, spec.allowed(observation)))
-    percept = Percept._make((observation, flag, index))
+    percept = Percept._make((observation, flag, index, number))
     step = Step._make((percept, memory, decision, number, flag, flag, None))
     return trees.zeros(Trajectory._make((step, number, flag, number)), *shape)

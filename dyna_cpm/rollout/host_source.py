@@ -33,7 +33,7 @@ class Round:
     replay: ReplaySettings = field(metadata={"static": True})
 
     def init(self, policy: AgentPolicy, key: PRNGKeyArray) -> Experience:
-        return Experience.empty((), self.rows, self.replay)
+        return Experience.empty((), self.rows, policy, self.replay)
 
     def sample(
         self,
@@ -43,7 +43,7 @@ class Round:
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> tuple[Experience, Step, Metrics]:
-        return state.after(self.rows, count, self.replay, key)
+        return state.after(self.rows, policy, count, self.replay, key)
 
 
 @dataclass(frozen=True)

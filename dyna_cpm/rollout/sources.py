@@ -16,7 +16,7 @@ from dyna_cpm.core.settings import ActingSettings, ReplaySettings
 from dyna_cpm.core.types import Metrics, Step, Trajectory
 from dyna_cpm.envs.packing import faults
 from dyna_cpm.rollout import replay
-from dyna_cpm.rollout.device import Actor, unroll
+from dyna_cpm.rollout.device import Actor, unroll_together
 from dyna_cpm.rollout.explorer import Explorer
 from dyna_cpm.rollout.policies import EpsilonGreedy, Memories, Shadowed
 
@@ -54,15 +54,23 @@ class Experience(NamedTuple):
     """The behavior, if it is one that learns."""
 
     @classmethod
-    def empty(cls, actors: Any, rows: Trajectory, settings: ReplaySettings) -> "Experience":
+    def empty(
+        cls, actors: Any, rows: Trajectory, policy: AgentPolicy, settings: ReplaySettings
+    ) -> "Experience":
         length = max(settings.capacity // rows.last.shape[1], settings.window_length + 1)
-        return cls(actors, replay.empty(for_learner(rows).steps, length), jnp.zeros((), jnp.int32))
+        steps = jax.eval_shape(partial(_as_stored, policy), rows)
+        return cls(actors, replay.empty(steps, length), jnp.zeros((), jnp.int32))
 
     def after(
-        self, rows: Trajectory, count: Int[Array, ""], settings: ReplaySettings, key: PRNGKeyArray
+        self,
+        rows: Trajectory,
+        policy: AgentPolicy,
+        count: Int[Array, ""],
+        settings: ReplaySettings,
+        key: PRNGKeyArray,
     ) -> tuple["Experience", Step, Metrics]:
         """Stores a round of steps that follows `count` earlier ones, and draws a batch."""
-        steps, stride = for_learner(rows).steps, len(rows.last)
+        steps, stride = _as_stored(policy, rows), len(rows.last)
         buffer = replay.write(self.replay, count * stride, steps)
         written = (count + 1) * stride
         windows = replay.sample(buffer, written, settings.windows, settings.window_length, key)
@@ -70,6 +78,11 @@ class Experience(NamedTuple):
         taken = jnp.sum(steps.valid * (1 if steps.duration is None else steps.duration))
         state = self._replace(replay=buffer, env_steps=self.env_steps + taken)
         return state, windows, {name: x.sum() for name, x in sums.items()}
+
+
+def _as_stored(policy: AgentPolicy, rows: Trajectory) -> Step:
+    steps = for_learner(rows).steps
+    return steps._replace(percept=policy.architecture.shrink(steps.percept))
 
 
 def for_learner(rows: Trajectory) -> Trajectory:
@@ -95,7 +108,7 @@ class DeviceSource:
         _, rows = jax.eval_shape(partial(self._collect, acting), actors, key)
         other = self.behavior.other and self.behavior.other.policy
         explorer = other if isinstance(other, Explorer) else None
-        return Experience.empty(actors, rows, self.replay)._replace(explorer=explorer)
+        return Experience.empty(actors, rows, policy, self.replay)._replace(explorer=explorer)
 
     def sample(
         self,
@@ -111,7 +124,7 @@ class DeviceSource:
         actors, rows = self._collect(behavior.policy(policy, progress), state.actors, act_key)
         explorer = state.explorer and state.explorer.after(rows.steps, actors.episode.observation)
         state = state._replace(actors=actors, explorer=explorer)
-        state, windows, metrics = state.after(rows, count, self.replay, sample_key)
+        state, windows, metrics = state.after(rows, policy, count, self.replay, sample_key)
         if self.env.spec.parts:
             broken = faults(self.env.spec, rows.steps.percept.observation, rows.steps.valid, jnp)
             metrics |= {FAULT + k: jnp.where(x.any(), jnp.nan, 0.0) for k, x in broken.items()}
@@ -122,4 +135,4 @@ class DeviceSource:
     ) -> tuple[Actor, Trajectory]:
         settings = self.behavior.settings
         keys = jax.random.split(key, (settings.steps_per_update, settings.environments))
-        return jax.vmap(partial(unroll, self.env, policy), (0, 1), (0, 1))(actors, keys)
+        return unroll_together(self.env, policy, actors, keys)

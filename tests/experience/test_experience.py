@@ -9,7 +9,9 @@ from support import Cue, online_loop
 from dyna_cpm import library
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import Step
-from dyna_cpm.rollout import replay
+from dyna_cpm.envs.catalog import find_env
+from dyna_cpm.rollout import device, replay
+from dyna_cpm.rollout.policies import FixedIntent
 
 
 def rollout(env, steps=12):
@@ -38,6 +40,16 @@ def test_a_cut_keeps_the_last_observation_and_is_no_ending():
     assert steps.valid.tolist() == [True, True, False] * 2
     assert steps.percept.observation[:, 1] == pytest.approx([0, 1 / 3, 2 / 3] * 2)
     assert not steps.terminated.any()
+
+
+def test_restarting_only_those_that_need_it_changes_no_row():
+    env, policy = find_env("minatar:breakout").build(), FixedIntent(jnp.ones(3) / 3)
+    keys = jax.random.split(jax.random.key(0), (40, 6))
+    actors = jax.vmap(partial(device.Actor.begin, env, policy))(keys[0])
+    each = jax.jit(jax.vmap(partial(device.unroll, env, policy), (0, 1), (0, 1)))(actors, keys)[1]
+    together = jax.jit(partial(device.unroll_together, env, policy))(actors, keys)[1]
+    assert each.last.sum(1).max() > 1
+    jax.tree.map(np.testing.assert_array_equal, each, together)
 
 
 def test_every_window_counts_up_through_several_wraps():

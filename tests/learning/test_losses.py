@@ -8,7 +8,7 @@ from dyna_cpm.agent.learning.batch import WINDOWS
 from dyna_cpm.agent.learning.dyna import simulated_returns
 from dyna_cpm.agent.learning.learner import DynaLearner
 from dyna_cpm.agent.learning.real import real_losses
-from dyna_cpm.agent.networks.agent import Agent, Architecture
+from dyna_cpm.agent.networks.agent import Agent, Architecture, Weights
 from dyna_cpm.agent.networks.popart import PopArt
 from dyna_cpm.backdoors import make_backdoor
 from dyna_cpm.core.settings import Experiment, FrameSettings, NetworkSettings
@@ -43,8 +43,8 @@ def window(reward, terminated=(), truncated=()):
 
 def vtrace_targets(batch, values):
     def targets(one):
-        logits, units = jnp.zeros((len(values), 2)), PopArt(*jnp.ones(5))
-        return real_losses(one, logits, jnp.array(values), units, 0.9, 1.0)[1]
+        agent = Agent(ARCHITECTURE, Weights({}, PopArt(*jnp.ones(5)), None, False))
+        return real_losses(agent, one, jnp.zeros((len(values), 2)), jnp.array(values), 0.9, 1.0)[1]
 
     return jax.vmap(targets, axis_name=WINDOWS)(batch)[0]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from dyna_cpm.agent.networks.encoders import MAX_PATCHES, _patches
+from dyna_cpm.agent.networks.encoders import MAX_PATCHES, _coarse_patches
 from dyna_cpm.agent.networks.inputs import initial_statistics, prepare, track_inputs
 from dyna_cpm.agent.networks.layers import layer_norm_relu
 from dyna_cpm.agent.networks.lstm import unroll_lstm
@@ -46,7 +46,7 @@ def test_the_view_is_centred_on_the_cell_that_is_alone_of_its_kind(player):
 @pytest.mark.parametrize("shape", [(3, 3), (10, 10), (15, 19), (84, 84), (26, 51)])
 def test_patches_cover_every_cell(shape):
     cells = np.arange(np.prod(shape)).reshape(*shape, 1)
-    patches = np.asarray(jax.jit(_patches)(cells))
+    patches = np.asarray(jax.jit(_coarse_patches)(cells))
     assert max(patches.shape[:2]) <= MAX_PATCHES and len(np.unique(patches)) == cells.size
 
 

@@ -10,6 +10,7 @@ from dyna_cpm.app.studies import (
     backdoors,
     exploration,
     internal_rewards,
+    inventory,
     log_problems,
     logs,
     mini_pacman_search,
@@ -18,6 +19,7 @@ from dyna_cpm.app.studies import (
     search,
     t_maze,
 )
+from dyna_cpm.app.studies.inventory import optimal_score
 
 TINY = {
     "network": {"width": 8, "model_width": 8, "channels": 2},
@@ -106,3 +108,20 @@ def test_logs(monkeypatch):
     monkeypatch.setattr(logs, "PROBLEMS", dict.fromkeys(logs.PROBLEMS, lake))
     study = run("logs", "logs", seeds=1)
     assert study.taxi.draws == 1 and study.taxi.median_gap_closed > 0.5
+
+
+def test_suite():
+    study = dyna_cpm.study("suite", tasks="inventory", steps=640, seeds=1, config=TINY)
+    standing = study.tasks["inventory"]
+    assert standing.score < standing.goal == pytest.approx(1.01 * optimal_score(), abs=0.1)
+    assert "Short of it: inventory." in study.notes
+    assert dyna_cpm.load_policy(study.folder / "inventory-0").act([5, 5]) in range(11)
+    with pytest.raises(dyna_cpm.UserError, match="mountain-car"):
+        dyna_cpm.study("suite", tasks="mountaincar")
+
+
+def test_the_inventorys_optimum_is_the_published_one(monkeypatch):
+    """Zipkin (2008) gives 4.40 a period."""
+    first = optimal_score()
+    monkeypatch.setattr(inventory, "PERIODS", 300)
+    assert (first - optimal_score()) / 100 == pytest.approx(4.40, abs=0.005)

@@ -8,7 +8,7 @@ import dm_env
 import numpy as np
 import pytest
 from support import CASES
-from users_envs import Doors
+from users_envs import Doors, Screen
 
 import dyna_cpm
 from dyna_cpm.app.runs.policy_file import load_ensemble
@@ -47,6 +47,8 @@ def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, valu
         ("v2/grid", 480),
         ("v3/table", 4000),
         ("v4/table", 4000),
+        ("v5/table", 16),
+        ("v5/grid", 16),
     ],
 )
 def test_a_stored_run_resumes(run, steps):
@@ -56,11 +58,18 @@ def test_a_stored_run_resumes(run, steps):
     assert Path(run, "metrics.jsonl").read_text().startswith(stored)
 
 
+@pytest.mark.parametrize("version", ["v4", "v5"])
 @pytest.mark.parametrize("run", ["behavior", "host", "bonus", "options"])
-def test_each_kind_of_source_resumes_from_format_4(run):
-    shutil.copytree(STORED / "v4" / run, run)
+def test_each_kind_of_source_resumes(run, version):
+    shutil.copytree(STORED / version / run, run)
     before = json.loads(Path(run, "summary.json").read_text())["env_steps"]
     assert dyna_cpm.train(resume=True, steps=16, out=run).env_steps >= before + 8
+
+
+def test_a_run_on_large_pictures_keeps_them_whole():
+    shutil.copytree(STORED / "v5" / "picture", "run")
+    assert dyna_cpm.train(Screen, resume=True, steps=16, out="run").env_steps == 16
+    assert not RunFolder.open("run").read_experiment().network.large_pictures
 
 
 @pytest.mark.parametrize("run", ["features", "levels"])
@@ -84,10 +93,11 @@ def test_a_policy_over_cells_is_played_and_knows_its_own_log():
     assert set(shares.ravel()) == {0, 1}
 
 
-@pytest.mark.parametrize("run", ["counts", "rows", "history"])
-def test_a_policy_in_format_4_decides_as_it_did(run):
-    policy, memory = dyna_cpm.load_policy(STORED / "v4" / run), None
-    for answer in json.loads((STORED / "v4" / "answers.json").read_text())[run]:
+@pytest.mark.parametrize("run", ["v4/counts", "v4/rows", "v4/history", "v5/counts", "v5/host"])
+def test_a_policy_decides_along_an_episode_as_it_did(run):
+    folder = STORED / run
+    policy, memory = dyna_cpm.load_policy(folder), None
+    for answer in json.loads((folder.parent / "answers.json").read_text())[folder.name]:
         memory = None if answer["executed"] is None else memory
         decision, memory = policy.step(memory, answer["observation"], answer["executed"])
         assert [*decision.probabilities, decision.value] == pytest.approx(

@@ -56,7 +56,7 @@ def dyna_losses(
     target = jnp.sum(weight * branch.root_return, axis=-1)
     baseline = target if settings.expectations else roots.values
     counted = roots.valid[:, None] * pick(roots.action_mask[:, None], actions)
-    advantage = normalize(branch.root_return - baseline[:, None], counted, units.reward)
+    advantage = normalize(branch.root_return - baseline[:, None], counted, units.advantage)
     # The gradient of an action that the policy has written off is nil, however good it proves.
     weight += settings.revival * settings.expectations * (advantage > 0)
     # Without fresh experience, maximising over the model's errors can feed on itself without end.
@@ -65,7 +65,7 @@ def dyna_losses(
 
     # pi_h and V_h, inside the model.
     alive = branch.survival * (roots.valid[:, None] & tried)[..., None]
-    inner_advantage = normalize(branch.returns - branch.value, alive, units.reward)
+    inner_advantage = normalize(branch.returns - branch.value, alive, units.advantage)
     inner_error = (branch.value - branch.returns) / units.value
     terms = {
         "root_value": batch_mean(optax.l2_loss((roots.values - target) / units.value), roots.valid),

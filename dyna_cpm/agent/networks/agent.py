@@ -13,13 +13,22 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from dyna_cpm.agent.networks.actor_critic import ActorCritic, blank_memory
 from dyna_cpm.agent.networks.encoders import Encoder
 from dyna_cpm.agent.networks.frames import FrameFit, FrameModel
-from dyna_cpm.agent.networks.inputs import InputStatistics, as_numbers, initial_statistics, prepare
+from dyna_cpm.agent.networks.inputs import (
+    InputStatistics,
+    against_backgrounds,
+    as_numbers,
+    initial_statistics,
+    prepare,
+)
 from dyna_cpm.agent.networks.partial_model import PartialModel, SimulationHeads
+from dyna_cpm.agent.networks.pictures import shrink
 from dyna_cpm.agent.networks.popart import PopArt, convert
 from dyna_cpm.agent.networks.roles import Roles, noting
 from dyna_cpm.backdoors.base import Backdoor
 from dyna_cpm.backdoors.inference import Inference, RealView, action_chances, infer, real_view
+from dyna_cpm.core.arrays import greedy
 from dyna_cpm.core.settings import FrameSettings, NetworkSettings
+from dyna_cpm.core.sizes import is_large
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import NEVER_LOGIT, Decision, Memory, Moment, Percept, Prediction, View
 
@@ -30,10 +39,12 @@ class Weights(NamedTuple):
     params: hk.Params
     units: PopArt
     inputs: InputStatistics
+    is_greedy: Bool[Array, ""]
+    """The agent takes its likeliest action, and its values are those of doing so."""
 
     def in_units(self, units: PopArt, roles: Roles) -> "Weights":
         """The same predictions, expressed in other units."""
-        return Weights(convert(self.params, roles, self.units, units), units, self.inputs)
+        return self._replace(params=convert(self.params, roles, self.units, units), units=units)
 
 
 class _Modules(NamedTuple):
@@ -55,15 +66,16 @@ class Architecture:
     _roles: Roles = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def blank_memory(self) -> Memory:
-        return blank_memory(self.settings)
+        return blank_memory(self.spec, self.settings)
 
     def init(self, key: PRNGKeyArray) -> Weights:
         generates = bool(self.frames.steps or self.backdoor.layer_size)
         statistics = initial_statistics(self.spec, self.settings, generates)
         roles: Roles = {}
-        params = self.transform(partial(self._touch_every_layer, statistics, roles, key)).init(key)
+        blank = Weights({}, PopArt(*jnp.zeros(len(PopArt._fields))), statistics, jnp.array(False))
+        params = self.transform(partial(self._touch_every_layer, blank, roles, key)).init(key)
         self._roles.update(roles)
-        return Weights(params, PopArt(*jnp.zeros(len(PopArt._fields))), statistics)
+        return blank._replace(params=params)
 
     @property
     def roles(self) -> Roles:
@@ -72,13 +84,15 @@ class Architecture:
         return self._roles
 
     def _touch_every_layer(
-        self, statistics: InputStatistics, roles: Roles, key: PRNGKeyArray, modules: _Modules
+        self, blank: Weights, roles: Roles, key: PRNGKeyArray, modules: _Modules
     ) -> None:
         backdoor, index = self.backdoor, jnp.zeros((), jnp.int32)
         observations = [jnp.zeros((1, *shape), jnp.int32) for shape in self.spec.shapes]
-        percepts = self.prepare(statistics, Percept(observations, jnp.ones(1, bool), index[None]))
+        percepts = Percept(observations, jnp.ones(1, bool), index[None])
         with noting(roles, acts=True):
-            (s,), _ = modules.actor_critic.unroll(self.blank_memory(), percepts)
+            (s,), _ = modules.actor_critic.unroll(
+                *self.inputs(blank, self.blank_memory(), percepts)
+            )
             modules.actor_critic.policy(s)
             modules.actor_critic.value(s)
         z = View(index, jnp.zeros(backdoor.vector_size) if backdoor.vector_size else None)
@@ -94,6 +108,34 @@ class Architecture:
                 modules.model.backdoor_weights()
             if self.frames.steps:
                 modules.frames(h, jnp.zeros(self.spec.observation_shape), key)
+        if self.settings.novelty:
+            with noting(roles, acts=False):
+                modules.actor_critic.novelty_value(s)
+
+    def shrink(self, percepts: Percept) -> Percept:
+        """With large pictures as the replay keeps them. Doing it again changes nothing."""
+        if not self.settings.large_pictures:
+            return percepts
+        arrays, tree = jax.tree.flatten(percepts.observation)
+        pairs = zip(arrays, self.spec.shapes, self.spec.types, strict=True)
+        arrays = [shrink(x, shape, kind) if is_large(shape) else x for x, shape, kind in pairs]
+        return percepts._replace(observation=tree.unflatten(arrays))
+
+    def inputs(self, weights: Weights, memory: Memory, percepts: Percept) -> tuple[Memory, Percept]:
+        """A sequence as the actor-critic reads it, and the memory with its last picture."""
+        percepts, before = self.prepare(weights.inputs, self.shrink(percepts)), None
+        if memory and memory.picture is not None:
+            pictures = percepts.observation.arrays[0]
+            before = jnp.concatenate([memory.picture[None], pictures[:-1]])
+            before = jnp.where(percepts.first[:, None, None, None], pictures, before)
+            memory = memory._replace(picture=pictures[-1].astype(memory.picture.dtype))
+        standardised = jax.vmap(partial(against_backgrounds, weights.inputs))
+        reward = percepts.previous_reward
+        reward = jnp.full(percepts.first.shape, jnp.nan) if reward is None else reward
+        return memory, percepts._replace(
+            observation=standardised(percepts.observation, before),
+            previous_reward=reward / weights.units.reward,
+        )
 
     def prepare(self, statistics: InputStatistics, percepts: Percept) -> Percept:
         each = jax.vmap(partial(prepare, self.spec, self.settings, statistics))
@@ -125,8 +167,8 @@ class Agent:
     weights: Weights
 
     def unroll(self, memory: Memory, percepts: Percept) -> tuple[Float[Array, "T S"], Memory]:
-        percepts = self.architecture.prepare(self.weights.inputs, percepts)
-        return self._call(lambda m: m.actor_critic.unroll(memory, percepts))
+        inputs = self.architecture.inputs(self.weights, memory, percepts)
+        return self._call(lambda m: m.actor_critic.unroll(*inputs))
 
     def perceive(self, memory: Memory, percept: Percept) -> tuple[Float[Array, "S"], Memory]:
         (s,), memory = self.unroll(memory, jax.tree.map(lambda x: x[None], percept))
@@ -139,8 +181,15 @@ class Agent:
         logits = self._call(lambda m: m.actor_critic.policy(s))
         return logits if allowed is None else jnp.where(allowed, logits, NEVER_LOGIT)
 
+    def intent(self, logits: Float[Array, "*batch A"]) -> Float[Array, "*batch A"]:
+        """m(z|s), as the agent follows pi."""
+        return jnp.where(self.weights.is_greedy, greedy(logits), jax.nn.softmax(logits))
+
     def value(self, s: Float[Array, "*batch S"]) -> Float[Array, "*batch"]:
         return self.weights.units.to_value(self._call(lambda m: m.actor_critic.value(s)))
+
+    def novelty_value(self, s: Float[Array, "*batch S"]) -> Float[Array, "*batch"]:
+        return self._call(lambda m: m.actor_critic.novelty_value(s))
 
     def start(self, s: Float[Array, "S"], action: Int[Array, ""]) -> Float[Array, "H"]:
         h = self._call(lambda m: m.model.start(s, action))

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from dyna_cpm.core.settings import NetworkSettings
+from dyna_cpm.core.sizes import is_large, shrunk
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.core.types import Observation
 
@@ -28,6 +29,16 @@ class InputStatistics(NamedTuple):
     """For each kind of cell, the share of frames in which exactly one cell fits it best."""
     peak: Float[Array, "grids"] | None = None
     """The largest magnitude in each grid, for a model that generates them."""
+    backgrounds: dict[str, "Background"] | None = None
+    """Of the large pictures, by their place among the arrays."""
+    is_flag: Bool[Array, "numbers"] | None = None
+    """The number has only ever been 0 or 1. Scaled by its spread, a rare 1 would drown the rest."""
+
+
+class Background(NamedTuple):
+    mean: Float[Array, "rows columns channels"]
+    variance: Float[Array, ""]
+    """About that mean, over all the pixels."""
 
 
 class Inputs(NamedTuple):
@@ -42,10 +53,16 @@ def initial_statistics(
     if spec.parts and len(spec.shapes[-1]) == 1:
         numbers = spec.shapes[-1][0] - len(spec.categories)
         statistics = InputStatistics(jnp.zeros(numbers), jnp.ones(numbers))
+        if settings.codes:
+            statistics = statistics._replace(is_flag=jnp.ones(numbers, bool))
     if spec.is_grid and settings.view_radius:
         statistics = statistics._replace(uniqueness=jnp.zeros(len(_kinds(spec))))
     if spec.is_grid and generates:
         statistics = statistics._replace(peak=jnp.zeros(sum(len(x) == 3 for x in spec.shapes)))
+    if settings.large_pictures:
+        large = {str(k): shrunk(x) for k, x in enumerate(spec.shapes) if is_large(x)}
+        blank = {k: Background(jnp.zeros(shape), jnp.ones(())) for k, shape in large.items()}
+        statistics = statistics._replace(backgrounds=blank)
     return statistics
 
 
@@ -57,13 +74,15 @@ def track_inputs(
     count: Int[Array, ""],
 ) -> InputStatistics:
     """Adds a batch of windows to the mean of `count` earlier ones."""
-    (mean, variance, uniqueness, peak), rate = statistics, 1 / (count + 1)
+    (mean, variance, uniqueness, peak, backgrounds, is_flag), rate = statistics, 1 / (count + 1)
     arrays = jax.tree.leaves(observations)
     if mean is not None and variance is not None:
         numbers = arrays[-1][..., len(spec.categories) :]
         share = (real / jnp.maximum(real.sum(), 1))[..., None]
         mean += rate * jnp.sum(share * (numbers - mean), axis=(0, 1))
         variance = (1 - rate) * variance + rate * jnp.sum(share * (numbers - mean) ** 2, (0, 1))
+        if is_flag is not None:
+            is_flag &= ((numbers == 0) | (numbers == 1) | ~real[..., None]).all((0, 1))
     if uniqueness is not None:
         grids = arrays[0][:, 0].astype(jnp.float32)
         fit = grids.reshape(len(grids), -1, grids.shape[-1]) @ _kinds(spec).T
@@ -72,7 +91,32 @@ def track_inputs(
     if peak is not None:
         largest = [jnp.abs(grid.astype(jnp.float32)).max() for grid in arrays[: len(peak)]]
         peak = jnp.maximum(peak, jnp.stack(largest))
-    return InputStatistics(mean, variance, uniqueness, peak)
+    if backgrounds is not None:
+        backgrounds = {k: _track(x, arrays[int(k)][:, 0], rate) for k, x in backgrounds.items()}
+    return InputStatistics(mean, variance, uniqueness, peak, backgrounds, is_flag)
+
+
+def _track(
+    background: Background, pictures: Shaped[Array, "B rows columns C"], rate: Float[Array, ""]
+) -> Background:
+    mean = background.mean + rate * (pictures.mean(0) - background.mean)
+    variance = (1 - rate) * background.variance + rate * jnp.mean((pictures - mean) ** 2)
+    return Background(mean, variance)
+
+
+def against_backgrounds(
+    statistics: InputStatistics, inputs: Inputs, before: Shaped[Array, "..."] | None
+) -> Inputs:
+    """Large pictures, standardised. The first gets its change from the one `before` as well."""
+    arrays = list(inputs.arrays)
+    for place, (mean, variance) in (statistics.backgrounds or {}).items():
+        picture = arrays[int(place)].astype(jnp.float32)
+        parts = [picture - mean]
+        if place == "0" and before is not None:
+            parts.append(picture - before)
+        spread = jnp.sqrt(variance) + 1e-3 * jnp.abs(mean).max() + 1e-12
+        arrays[int(place)] = jnp.concatenate(parts, axis=-1) / spread
+    return inputs._replace(arrays=arrays)
 
 
 def prepare(
@@ -83,6 +127,8 @@ def prepare(
         codes, numbers = jnp.split(arrays[-1], [len(spec.categories)])
         # The floor keeps a constant's rounding errors small; arcsinh tames a rare outlier.
         spread = jnp.sqrt(statistics.variance) + 1e-6 * jnp.abs(statistics.mean) + 1e-12
+        if statistics.is_flag is not None:
+            spread = jnp.where(statistics.is_flag, 1.0, spread)
         arrays[-1] = jnp.concatenate([codes, jnp.arcsinh((numbers - statistics.mean) / spread)])
     if statistics.uniqueness is not None:
         kind = jnp.asarray(_kinds(spec))[statistics.uniqueness.argmax()]

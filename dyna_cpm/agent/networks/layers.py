@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-Purpose = Literal["input", "policy", "reward", "value", "change of value"]
+Purpose = Literal["input", "history", "policy", "reward", "value", "change of value"]
 """Of a layer that some other code treats apart. The last three are in PopArt's units."""
 
 

@@ -33,6 +33,12 @@ class PopArt(NamedTuple):
     def value(self) -> Float[Array, ""]:
         return jnp.maximum(jnp.sqrt(self.value_variance), self.reward)
 
+    @property
+    def advantage(self) -> Float[Array, ""]:
+        """Where rewards are rare their mean size is tiny, and would magnify the critic's noise."""
+        largest = jnp.maximum(self.highest_reward, -self.lowest_reward)
+        return jnp.maximum(self.reward, 0.1 * largest)
+
     def possible(self, value: Float[Array, "*batch"], discount: float) -> Float[Array, "*batch"]:
         """`value`, held to what the rewards seen so far could add up to."""
         steps = 1 / max(1 - discount, 1e-9)

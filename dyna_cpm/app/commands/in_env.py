@@ -169,6 +169,9 @@ class Evaluation:
             notes.append(f"This run is unfinished: {share:.0%} of it is done.")
         if search := getattr(self.policies, "search", None):
             notes.append(search.describe(experiment.simulation.model_depth))
+        elif count := self.header and int(self.policies.weights.is_greedy.sum()):
+            who = "It takes" if self.seeds == 1 else f"{count} of the {self.seeds} agents take"
+            notes.append(f"{who} the likeliest action, which scored more than drawing one.")
         elif self.deterministic:
             notes.append("It takes its likeliest action. predicted_value is for drawing one.")
         if limit == DEFAULT_TIME_LIMIT and (played.length > limit).any():

@@ -90,7 +90,7 @@ class Contender:
         if not isinstance(self.policy, RunFolder):
             return candidates.from_users_policy(self.policy, self.name, log)
         agents = trees.select(load_agents(self.policy.checkpoint), slice(self.seeds))
-        return candidates.from_agents(agents.architecture, agents.weights, log)
+        return candidates.from_agents(agents, log)
 
     def assess(
         self, source: Source, layout: Layout, discount: float, seed: int, users: "UsersModels"

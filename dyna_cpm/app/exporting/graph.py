@@ -69,6 +69,13 @@ class Graph:
         flat = self._reshaped(name, [math.prod(shape)])
         return Value(self._cast(flat, dtype), shape, np.dtype(dtype))
 
+    def optional_number(self, name: str) -> Value:
+        """NaN where it is left out."""
+        self._inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None]))
+        self._constants[name] = numpy_helper.from_array(np.full(1, np.nan, np.float32), name)
+        zeros = self._batched(np.zeros((), np.float32))
+        return Value(self._op("Add", zeros, self._reshaped(name, [1])), (), np.dtype(np.float32))
+
     def coded_input(self, name: str, codes: dict[str, int]) -> Value:
         """Text, as its code or else -1."""
         self._inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.STRING, ["N"]))
@@ -100,6 +107,7 @@ class Graph:
             if needed & set(node.output):
                 needed.update(node.input)
                 nodes.append(node)
+        needed.update(x.name for x in self._inputs)
         constants = [x for x in self._constants.values() if x.name in needed]
         graph = helper.make_graph(nodes[::-1], "policy", self._inputs, self._outputs, constants)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]

@@ -20,7 +20,7 @@ from dyna_cpm.data.schema import BLANK, Feature
 from dyna_cpm.envs.packing import pack
 from dyna_cpm.ope.ensemble import Ensemble
 
-OWN_NAMES = ("memory", "previous_action", "probabilities", "next_memory")
+OWN_NAMES = ("memory", "previous_action", "previous_reward", "probabilities", "next_memory")
 
 
 def from_ensemble(ensemble: Ensemble) -> onnx.ModelProto:
@@ -69,14 +69,19 @@ def from_agent(agent: AgentPolicy) -> onnx.ModelProto:
         kind = np.float32 if spec.num_states is None else np.int64
         inputs.append(graph.input("observation", spec.observation_shape, kind))
 
-    def act(inputs: list[Any], memory: Any, first: Any, previous: Any) -> tuple[Any, Any]:
-        observation = pack(spec, inputs, xp=jnp) if spec.parts else inputs[0]
-        output, memory = agent.step(memory, Percept(observation, first, previous))
+    is_sequential = architecture.settings.memory
+    reads_reward = is_sequential and architecture.settings.history
+    seen = inputs, graph.optional_number("previous_reward") if reads_reward else None
+
+    def act(seen: tuple, memory: Any, first: Any, previous: Any) -> tuple[Any, Any]:
+        arrays, reward = seen
+        observation = pack(spec, arrays, xp=jnp) if spec.parts else arrays[0]
+        output, memory = agent.step(memory, Percept(observation, first, previous, reward))
         return output.intent, memory
 
     with jax.enable_x64(False):
         blank = architecture.blank_memory()
-        _add_step(graph, act, inputs, blank, is_sequential=architecture.settings.memory)
+        _add_step(graph, act, seen, blank, is_sequential)
     return graph.model({"actions": json.dumps(spec.actions)})
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dyna_cpm.app.policies.saved import SavedPolicy
+from dyna_cpm.app.policies.saved import Past, SavedPolicy
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.data.decisions import TablePolicy
 from dyna_cpm.data.schema import Label
@@ -35,16 +35,17 @@ class ImprovedPolicy(SavedPolicy):
         return not self.ensemble.description.one_step
 
     def _decide(
-        self, memory: Any, observation: Any, mask: Any, previous: int | None
+        self, memory: Any, observation: Any, mask: Any, past: Past
     ) -> tuple[np.ndarray, float, Any]:
-        past = np.array([previous is None]), np.array([previous or 0])
+        rows = np.array([past.first]), np.array([past.action])
         memory = self._blank if memory is None else memory
-        (policy,), (value,), memory = self._decide_rows(memory, [observation], [mask], *past)
+        (policy,), (value,), memory = self._decide_rows(memory, [observation], [mask], *rows)
         return policy, float(value), memory
 
     def _decide_batch(
-        self, memory: Any, observations: Any, mask: Any, first: Any, previous: Any
+        self, memory: Any, observations: Any, mask: Any, past: Past
     ) -> tuple[Any, Any, Any]:
+        first, previous, _ = past
         if not isinstance(first, np.ndarray):
             raise UserError("A policy from a log runs in NumPy. To compile it, export it to ONNX.")
         rows = _rows(observations)

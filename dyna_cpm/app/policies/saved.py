@@ -1,5 +1,6 @@
 """What every saved policy offers to a program of the user's."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -35,6 +36,14 @@ class PolicyMemory(NamedTuple):
     """The last one's place in `actions`."""
 
 
+class Past(NamedTuple):
+    """The rest of a `Percept`."""
+
+    first: Any
+    action: Any
+    reward: Any
+
+
 class SavedPolicy(ABC):
     """Draws from the learned probabilities, or takes the likeliest. It adds no exploration."""
 
@@ -44,7 +53,7 @@ class SavedPolicy(ABC):
         self._episode_column, self._episode = "episode", None
         self._rng = np.random.default_rng(seed)
 
-    def act(self, timestep: Any, action_mask: Any = None) -> Any:
+    def act(self, timestep: Any, action_mask: Any = None, reward: float | None = None) -> Any:
         """The action for one episode at a time, from a dm_env.TimeStep or a plain observation.
 
         Memory resets on a first step, on `reset`, and when a row's `episode` changes.
@@ -53,7 +62,7 @@ class SavedPolicy(ABC):
         episode = row.get(self._episode_column) if isinstance(row, Mapping) else None
         if episode is not None and episode != self._episode:
             self._memory, self._episode = None, episode
-        decision, self._memory = self.step(self._memory, timestep, action_mask=action_mask)
+        decision, self._memory = self.step(self._memory, timestep, None, action_mask, reward)
         return decision.action
 
     def reset(self) -> None:
@@ -92,6 +101,7 @@ class SavedPolicy(ABC):
         first: Any = False,
         key: Any = None,
         action_mask: Any = None,
+        reward: Any = None,
     ) -> tuple[PolicyDecision, PolicyMemory]:
         """One decision in each of N episodes. For a run of train it works under `jax.jit`.
 
@@ -101,11 +111,13 @@ class SavedPolicy(ABC):
             first: Which of them begin a new episode.
             key: A JAX key for the draws. Under `jit` it is needed, unless `deterministic`.
             action_mask: Which actions are allowed, where the observations do not say.
+            reward: What each one's last action earned. Without it the policy does as it can.
         """
         first = first if hasattr(first, "shape") else np.array(first)
         first = (memory.action < 0) | (first != 0) | (not self._is_sequential)
+        past = Past(first, memory.action * ~first, _rewards(reward, first.shape))
         probabilities, value, state = self._decide_batch(
-            memory.state, observations, action_mask, first, memory.action * ~first
+            memory.state, observations, action_mask, past
         )
         probabilities = self._as_followed(probabilities)
         xp, shape = namespace(probabilities), value.shape
@@ -127,6 +139,7 @@ class SavedPolicy(ABC):
         timestep: Any,
         executed_action: Any = None,
         action_mask: Any = None,
+        reward: float | None = None,
     ) -> tuple[PolicyDecision, PolicyMemory]:
         """One decision, for callers that keep a memory for each of several episodes.
 
@@ -135,9 +148,10 @@ class SavedPolicy(ABC):
             timestep: What the environment last returned, or the plain observation.
             executed_action: The action that led to `timestep`, if not the one that was decided.
             action_mask: Which actions are allowed, where the observation does not say.
+            reward: With a plain observation, what the last action earned.
         """
         if not hasattr(timestep, "step_type"):
-            timestep = dm_env.transition(0.0, timestep)
+            timestep = dm_env.transition(reward, timestep)
         state, previous = None, None
         if (
             memory is not None
@@ -147,9 +161,9 @@ class SavedPolicy(ABC):
             state, previous = memory
             if executed_action is not None:
                 previous = self._action_index(executed_action, "executed_action")
-        probabilities, value, state = self._decide(
-            state, timestep.observation, action_mask, previous
-        )
+        reward = None if previous is None else timestep.reward
+        past = Past(previous is None, previous or 0, _rewards(reward, ()))
+        probabilities, value, state = self._decide(state, timestep.observation, action_mask, past)
         probabilities = self._as_followed(probabilities)
         index = int(self._rng.choice(len(probabilities), p=probabilities))
         return PolicyDecision(self.actions[index], probabilities, value), PolicyMemory(state, index)
@@ -160,12 +174,12 @@ class SavedPolicy(ABC):
 
     @abstractmethod
     def _decide(
-        self, memory: Any, observation: Any, mask: Any, previous: int | None
+        self, memory: Any, observation: Any, mask: Any, past: Past
     ) -> tuple[np.ndarray, float, Any]:
-        """Probabilities, value and new memory. `previous` is None at the start of an episode."""
+        """Probabilities, value and new memory."""
 
     def _decide_batch(
-        self, memory: Any, observations: Any, mask: Any, first: Any, previous: Any
+        self, memory: Any, observations: Any, mask: Any, past: Past
     ) -> tuple[Any, Any, Any]:
         raise UserError(ONLY_STEPS)
 
@@ -191,3 +205,13 @@ class SavedPolicy(ABC):
         if action not in self.actions:
             raise UserError(f"{name} is {action!r}; it must be one of {self.actions[:20]}.")
         return self.actions.index(action)
+
+
+def _rewards(given: Any, shape: tuple[int, ...]) -> Any:
+    """NaN stands for one that is not told."""
+    if given is None:
+        return np.full(shape, np.nan, np.float32)
+    rewards = given if hasattr(given, "__array_namespace__") else np.asarray(given)
+    if rewards.dtype.kind not in "biuf" or rewards.size != math.prod(shape):
+        raise UserError(f"The reward is {given!r}. Give one number for each episode.")
+    return rewards.astype(np.float32).reshape(shape)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from dyna_cpm.agent.planner import Searching
 from dyna_cpm.agent.policy import AgentPolicy
-from dyna_cpm.app.policies.saved import SavedPolicy
+from dyna_cpm.app.policies.saved import Past, SavedPolicy
 from dyna_cpm.core import trees
 from dyna_cpm.core.errors import UserError
 from dyna_cpm.core.protocols import Policy
@@ -53,9 +53,9 @@ class TrainedPolicy(SavedPolicy):
         return trees.zeros(self._blank, episodes)
 
     def _decide_batch(
-        self, memory: Any, observations: Any, mask: Any, first: Any, previous: Any
+        self, memory: Any, observations: Any, mask: Any, past: Past
     ) -> tuple[Any, Any, Any]:
-        percepts = Percept(self._check(observations, mask, first.shape), first, previous)
+        percepts = Percept(self._check(observations, mask, past.first.shape), *past)
         (intent, value, _), memory = step_each(self.pure, memory, percepts)
         if not trees.is_traced(intent):
             intent, value = np.asarray(intent), np.asarray(value)
@@ -78,11 +78,10 @@ class TrainedPolicy(SavedPolicy):
         return TablePolicy(schema, step, self._blank_batch, has_memory, {})
 
     def _decide(
-        self, memory: Any, observation: Any, mask: Any, previous: int | None
+        self, memory: Any, observation: Any, mask: Any, past: Past
     ) -> tuple[np.ndarray, float, Any]:
-        past = np.array([previous is None, previous or 0], np.int32)
-        memory = self._blank if previous is None else memory
-        output, memory = _forward(self.pure, memory, self._check(observation, mask), past)
+        memory, seen = self._blank if past.first else memory, self._check(observation, mask)
+        output, memory = _forward(self.pure, memory, seen, np.array(past, np.float32))
         output = np.asarray(output, float)
         return output[:-1] / output[:-1].sum(), float(output[-1]), memory
 
@@ -110,11 +109,12 @@ class OptionPolicy(SavedPolicy):
         self._chooser, self._options, self._choices = chooser, options, options.choices
 
     def _decide(
-        self, memory: Any, observation: Any, mask: Any, previous: int | None
+        self, memory: Any, observation: Any, mask: Any, past: Past
     ) -> tuple[np.ndarray, float, Any]:
         """The probabilities are those of the option that is running, once it has been drawn."""
         inner, choice, option = memory or (None, None, None)
-        chances, value, following = self._chooser._decide(inner, observation, mask, choice)
+        past = past._replace(first=choice is None, action=choice or 0, reward=np.nan)
+        chances, value, following = self._chooser._decide(inner, observation, mask, past)
         chances, state = self._as_followed(chances), int(np.asarray(observation).item())
         if option is None or self._options.stops[state, option]:
             inner, choice = following, int(self._rng.choice(len(chances), p=chances))
@@ -158,5 +158,6 @@ def _forward(
     policy: Policy, memory: Memory, observation: Array, past: Array
 ) -> tuple[Float[Array, "A+1"], Memory]:
     """The probabilities and then the value, in one array: a transfer costs more than the sums."""
-    output, memory = policy.step(memory, Percept(observation, past[0] > 0, past[1]))
+    percept = Percept(observation, past[0] > 0, past[1].astype(jnp.int32), past[2])
+    output, memory = policy.step(memory, percept)
     return jnp.append(output.intent, output.value), memory

@@ -80,7 +80,8 @@ def build_source(
         )
     behavior = Behavior(acting, other, search)
     if isinstance(env, HostEnv):
-        return HostSource(env, behavior, experiment.replay, blank_memory(experiment.network))
+        memory = blank_memory(env.spec, experiment.network)
+        return HostSource(env, behavior, experiment.replay, memory)
     env = WholeOptions(env) if isinstance(env, OverOptions) else env
     return DeviceSource(env, behavior, experiment.replay)
 

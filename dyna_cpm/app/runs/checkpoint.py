@@ -31,6 +31,8 @@ RENAMED = {
     r"experience/actors/memory/behavior/": "experience/actors/behavior_memory/",
 }
 """Arrays' names, and what they were before format 5."""
+ADDED = "/previous_reward", "/is_greedy"
+"""Ends the names of arrays that are new in format 6. Zeros leave an earlier agent as it was."""
 
 
 def save(path: Path, header: Header, tree: Any) -> None:
@@ -80,8 +82,10 @@ def load(path: Path, template: Tree) -> Tree:
     """The arrays that `template` names, each checked against its shape and type there."""
 
     def read(key: Any, expected: Any) -> np.ndarray:
-        name = _name(key)
-        for new, old in RENAMED.items() if int(file.metadata()["format_version"]) < 5 else ():
+        name, version = _name(key), int(file.metadata()["format_version"])
+        if version < 6 and name.endswith(ADDED):
+            return np.zeros(expected.shape, expected.dtype)
+        for new, old in RENAMED.items() if version < 5 else ():
             name = re.sub(new, old, name)
         array = file.get_tensor(name)
         if (array.shape, array.dtype) != (expected.shape, expected.dtype):

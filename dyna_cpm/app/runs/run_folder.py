@@ -34,7 +34,7 @@ from dyna_cpm.envs.normalizers import Moments
 from dyna_cpm.envs.pools import HostEnv
 
 PACKAGES = """dyna-cpm jax jaxlib dm-haiku rlax optax numpy scipy scikit-learn polars
-gymnasium pgx gymnax craftax jumanji minigrid bsuite"""
+gymnasium pgx gymnax craftax jumanji minigrid bsuite popgym ale-py"""
 """Those whose version can change a run's numbers."""
 
 

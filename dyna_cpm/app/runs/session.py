@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from dyna_cpm.agent.policy import AgentPolicy
 from dyna_cpm.app.policies.saved import SavedPolicy
@@ -74,7 +75,7 @@ class Session:
             return True
         total, done = self.loop.updates, Header.read(self.run.checkpoint).updates
         steps = float(np.mean(to_host(state.experience.env_steps)))
-        chunks = closing(self.loop.fit(state))
+        chunks = closing(self.loop.fit(state, before=self._choose_way))
         with (
             self._explained(),
             chunks as fitting,
@@ -124,20 +125,37 @@ class Session:
         return progress.is_stopped
 
     def _evaluate(self, state: TrainState) -> list[float]:
-        """Always on the same episodes, which no other evaluation plays."""
         agents, header = self.loop.policy(state), self._header(state)
+        scores, steps = self._scores(agents, header), to_host(state.experience.env_steps)
+        header.best = [*zip(scores.tolist(), steps.tolist(), strict=True)]
+        if is_first():
+            checkpoint.keep_best(self.run.best, header, agents)
+        return scores.tolist()
+
+    def _choose_way(self, state: TrainState, updates: range) -> TrainState:
+        """As settling begins, each agent takes its likeliest action if that scores more."""
+        settling, weights = self.plan.experiment.settling, state.learner.weights
+        begins = int(self.loop.updates * (1 - settling))
+        is_greedy = to_host(weights.is_greedy)
+        if begins in updates:
+            agents, header = self.loop.policy(state), self._header(state)
+            drawing, likeliest = (self._scores(agents.greedy_if(x), header) for x in (False, True))
+            is_greedy = likeliest > drawing
+        elif updates.start < begins:
+            # A finished run may have been extended, or be the start of this one.
+            is_greedy = np.zeros_like(is_greedy)
+        weights = weights._replace(is_greedy=self.loop.sharing.place(is_greedy))
+        return state._replace(learner=state.learner._replace(weights=weights))
+
+    def _scores(self, agents: AgentPolicy, header: Header) -> Float[np.ndarray, "agents"]:
+        """Always on the same episodes, which no other evaluation plays."""
         env, episodes = self.env, EPISODES
         if isinstance(env, HostEnv):
             env, episodes = replace(env, moments=header.moments, raw_rewards=True), HOST_EPISODES
         seed = SELECTION_SEEDS + self.plan.experiment.seed % 1_000_000
         threads = self.plan.experiment.acting.threads
         # Without a discount to wait for, an episode stops at its time limit.
-        scores = play(env, agents, 0.0, seed, episodes, threads=threads).score.mean(1)
-        steps = to_host(state.experience.env_steps)
-        header.best = [*zip(scores.tolist(), steps.tolist(), strict=True)]
-        if is_first():
-            checkpoint.keep_best(self.run.best, header, agents)
-        return scores.tolist()
+        return play(env, agents, 0.0, seed, episodes, threads=threads).score.mean(1)
 
     def _header(self, state: TrainState) -> Header:
         experiment, host = self.plan.experiment, self.loop.host

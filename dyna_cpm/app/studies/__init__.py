@@ -16,6 +16,7 @@ STUDIES = {
     "exploration": "Deep sea: the Dyna agent with and without a bonus, and tabular explorers",
     "calibration": "Predicted against real value, over random MDPs and behaviors from bad to good",
     "online": "The default agent against its ablations, on MiniPacman and MinAtar",
+    "suite": "The default agent on other people's tasks: memory, sparse rewards and pictures",
     "coverage": "Whether improve's intervals hold the truth, and its policies do no harm",
     "logs": "improve on logs of public MDPs, of CartPole and of a lasting hidden cause",
     "decisions": "Whether budgets are kept, rules keep the gain, and compare's intervals hold",
