@@ -109,7 +109,7 @@ def test_the_bonus_is_for_rare_observations_and_fades_only_as_rewards_change():
         return Novelty.start().after(spec, windows, Inputs([grids], None))
 
     novelty, bonus = after([-1] * 6)
-    assert novelty.need == 1 and bonus.argmax() == 4 and bonus.sum() == pytest.approx(0, abs=1e-5)
+    assert novelty.need == 1 and bonus.argmax() == 3 and bonus.sum() == pytest.approx(0, abs=1e-5)
     assert after([0] * 6, terminated=True)[0].need == 1
     assert after([-1] * 6, terminated=True)[0].signals == 1
     assert after([0, 0, 1, 0, 0, 0])[0].signals == 2

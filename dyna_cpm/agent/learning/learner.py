@@ -27,12 +27,14 @@ from dyna_cpm.core.types import Step
 
 UNIT_MEMORY = 300
 """Roughly how many recent batches the units reflect."""
+EXPLORING_ENTROPY = 0.1
+"""Added while novelty counts. It keeps alive the actions that seldom do anything."""
 UNTOLD_EVERY = 8
 """One window in this many hides its rewards from the agent, which may be used without them."""
 
 ExtraLoss = Callable[[Agent, Step, Float[Array, "T+1 A"], Overshoot | None, PRNGKeyArray], Terms]
 """From one window, pi's logits along it and any model's states, to named terms."""
-Bonus = Float[Array, "*batch T+1"] | None
+Bonus = Float[Array, "*batch T"] | None
 
 
 class LearnerState(NamedTuple):
@@ -173,7 +175,7 @@ class DynaLearner:
         loss = self.loss
         exploring = loss["novelty"] * (1 - progress) * (novelty.need if novelty else 0.0)
         fading = (loss["entropy_start"] - loss["entropy_end"]) * (1 - progress) ** 3
-        bonus = loss["entropy_end"] + fading
+        bonus = loss["entropy_end"] + fading + EXPLORING_ENTROPY * exploring
         return loss | {
             "inner_imitation": loss["imitation"] * loss["backdoor"],
             "frame_error": loss["frame"],

@@ -13,7 +13,7 @@ from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.core.types import Step
 
 NOVELTY_DISCOUNT = 0.97
-NOVELTY_UNIT = 0.1
+NOVELTY_UNIT = 0.03
 """Of a bonus, so that its value is of about unit size."""
 
 
@@ -45,12 +45,13 @@ def novelty_losses(
     window: Step,
     logits: Float[Array, "T+1 A"],
     values: Float[Array, "T+1"],
-    bonus: Float[Array, "T+1"],
+    bonus: Float[Array, "T"],
     trace_decay: Float[Array, ""],
 ) -> Terms:
-    """As `real_losses`, where a step earns the bonus of the observation that it leads to."""
+    """As `real_losses`, for the bonus. That of an ending is paid for ever."""
     valid, log_policy = window.valid[:-1], _log_policy(window, logits)
-    paid = window._replace(reward=NOVELTY_UNIT * jnp.roll(bonus, -1) * ~window.terminated)
+    bonus *= NOVELTY_UNIT * jnp.where(window.terminated[:-1], 1 / (1 - NOVELTY_DISCOUNT), 1.0)
+    paid = window._replace(reward=jnp.append(bonus, 0.0))
     targets, advantage = _vtrace(paid, jnp.exp(log_policy), values, NOVELTY_DISCOUNT, trace_decay)
     advantage = normalize(advantage, valid, jnp.array(NOVELTY_UNIT))
     return {
