@@ -61,6 +61,13 @@ WHOLE_PICTURES: Changes = {"network": {"large_pictures": False}}
 WITH_FRAMES: Changes = {"simulation": {"overshoot": 8}}
 FRAME_STEPS = 2
 
+# For the paper's experiments on grids: an LSTM actor-critic that explores by chance alone.
+PLAIN_AGENT: Changes = {
+    "network": {"history": 0, "novelty": False, "large_pictures": False},
+    "acting": {"settling": 0.0},
+    "loss": {"entropy_start": 0.12, "inertia": 0.0, "novelty": 0.0},
+}
+
 # The paper's section 5.3. The model must see wrong turns, so exploration stays high.
 MAZE: Changes = {
     "steps": 200_000,
@@ -83,9 +90,8 @@ SMALL_NETWORK: Changes = {"network": {"width": 64, "model_width": 64}}
 # As in the paper's appendix H, another policy's experience trains only the model.
 OFF_POLICY: Changes = {
     "network": {"novelty": False},
-    "loss": {"real": 0.0, "simulated": 1.0},
+    "loss": {"real": 0.0, "simulated": 1.0, "inertia": 0.0},
 }
-
 
 # A fixed behavior rarely takes the best actions, and none of its experience goes stale.
 OFF_POLICY_TABLE: Changes = {"steps": 1_000_000, "replay": {"capacity": 500_000}}
@@ -115,7 +121,7 @@ HIDDEN_STATE: Changes = {
 def warm_start(defaults: Experiment) -> Changes:
     return {
         "acting": {"epsilon_start": defaults.acting.epsilon_end},
-        "loss": {"entropy_start": defaults.loss.entropy_end},
+        "loss": {"entropy_start": defaults.loss.entropy_end, "novelty": 0.0},
     }
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from dyna_cpm.core.errors import UserError, require, suggest
 from dyna_cpm.core.importing import NAME_IN_MODULE, import_named
-from dyna_cpm.core.presets import HIDDEN_STATE, MAZE
+from dyna_cpm.core.presets import HIDDEN_STATE, MAZE, PLAIN_AGENT, merge
 from dyna_cpm.core.spec import EnvSpec
 from dyna_cpm.envs.adapters.registries import (
     bsuite_env,
@@ -95,7 +95,7 @@ def _t_maze(name: str, _: str) -> EnvEntry:
 
         return TMaze(options)
 
-    return EnvEntry(name, options.spec, build, defaults=MAZE)
+    return EnvEntry(name, options.spec, build, defaults=merge(PLAIN_AGENT, MAZE))
 
 
 def _mini_pacman(name: str, _: str) -> EnvEntry:

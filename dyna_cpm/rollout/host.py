@@ -17,11 +17,11 @@ class HostRollout:
 
     def __init__(self, pool: Pool):
         self.pool, self._rng = pool, np.random.default_rng([*pool.settings.seeds, 1])
-        self._has_begun = False
+        self.has_begun = False
 
     def begin(self, policy: Policy) -> None:
         """Starts a new episode in every environment."""
-        size, self._has_begun = self.pool.settings.size, True
+        size, self.has_begun = self.pool.settings.size, True
         self._memory, self._backlog = trees.repeat(policy.init(), size), Backlog(size)
         first, no_action = np.ones(size, bool), np.zeros(size, np.int32)
         self._scores, no_reward = np.zeros((2, size), np.float32)
@@ -29,7 +29,7 @@ class HostRollout:
 
     def take(self, policy: Policy, rows: int) -> Trajectory:
         """The next rows of each actor: [rows, actors, ...]."""
-        if not self._has_begun:
+        if not self.has_begun:
             self.begin(policy)
         policy = on_host(policy)
         while self._backlog.counts.min() < rows:

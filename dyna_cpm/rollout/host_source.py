@@ -76,16 +76,21 @@ class HostFeed:
 
     def begin(self, state: TrainState, done: int) -> TrainState:
         """Environments are not saved, so after `done` updates the replay's episodes are cut."""
-        acting, experience = self._acting, state.experience
-        steps = np.ravel(experience.env_steps).tolist()
+        acting, steps = self._acting, np.ravel(state.experience.env_steps).tolist()
         for agent, seed in enumerate(np.ravel(self._loop.seeds).tolist()):
             settings = PoolSettings(acting.environments, (seed, done), True, acting.threads)
             pool = self._source.env.open(replace(settings, steps_before=steps[agent]), agent)
             self._actors.append(HostRollout(self._resources.enter_context(closing(pool))))
+        return self.restart(state, done)
+
+    def restart(self, state: TrainState, done: int) -> TrainState:
+        """Gives up the episodes in progress."""
+        for actors in self._actors:
+            actors.has_begun = False
         if not done:
             return state
-        buffer = replay.interrupt(experience.replay, done * acting.steps_per_update)
-        experience = experience._replace(replay=buffer)
+        buffer = replay.interrupt(state.experience.replay, done * self._acting.steps_per_update)
+        experience = state.experience._replace(replay=buffer)
         return self._loop.sharing.place(state._replace(experience=experience))
 
     def run(self, state: TrainState, start: int, stop: int) -> tuple[TrainState, Metrics]:

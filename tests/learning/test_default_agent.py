@@ -7,7 +7,8 @@ import dm_env
 import numpy as np
 import onnxruntime
 import pytest
-from users_envs import Delay, Levers, Lock, Screen
+import safetensors.numpy
+from users_envs import Counter, Delay, Levers, Lock, Screen
 
 import dyna_cpm
 
@@ -56,6 +57,17 @@ def test_the_likeliest_action_is_kept_where_it_does_better_and_its_value_is_pred
     assert levers.predicted_value.mean == pytest.approx(3.5, abs=0.1)
     decision, _ = dyna_cpm.load_policy(levers.folder).step(None, Levers(0).reset())
     assert sorted(decision.probabilities) == [0, 1]
+
+
+def test_trying_both_ways_in_the_only_copy_leaves_no_broken_episode():
+    env = Counter()  # It refuses a step after an episode's last.
+    run = dyna_cpm.train(env, steps=3200, config=SMALL | {"replay": {"capacity": 4000}})
+    stored = safetensors.numpy.load_file(run.folder / "checkpoints" / "latest.safetensors")
+    time, valid, terminated = (
+        stored[f"experience/replay/{name}"][0, :3200, 0]
+        for name in ("percept/observation/0", "valid", "terminated")
+    )
+    assert (np.diff(time[:, 0])[(valid & ~terminated)[:-1]] == 1).all()
 
 
 def test_a_saved_policy_hears_the_reward_however_it_is_told(levers):

@@ -141,6 +141,9 @@ class Session:
             agents, header = self.loop.policy(state), self._header(state)
             drawing, likeliest = (self._scores(agents.greedy_if(x), header) for x in (False, True))
             is_greedy = likeliest > drawing
+            if self.loop.host and self.plan.env.is_instance:
+                # Those episodes were played in the one object that training uses.
+                state = self.loop.host.restart(state, updates.start)
         elif updates.start < begins:
             # A finished run may have been extended, or be the start of this one.
             is_greedy = np.zeros_like(is_greedy)

@@ -4,7 +4,7 @@ As in MuZero, a model's policy imitates the behavior and its critic values it. S
 is no better than the pretrained one, and any gain is the search's.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -20,8 +20,9 @@ from dyna_cpm.app.runs.warm_start import starting_from
 from dyna_cpm.app.studies.learners import LEARNERS
 from dyna_cpm.app.studies.parallel import check_not_stopped, fitted, run_all
 from dyna_cpm.core import trees
-from dyna_cpm.core.presets import IMITATION
+from dyna_cpm.core.presets import IMITATION, PLAIN_AGENT, merge
 from dyna_cpm.envs.catalog import find_env
+from dyna_cpm.envs.entry import EnvEntry
 from dyna_cpm.reporting.estimates import Estimate
 from dyna_cpm.reporting.figures import GREY, LEARNER_STYLE, panels
 from dyna_cpm.reporting.report import Exhibit, publish
@@ -74,8 +75,13 @@ class PacmanSearchStudy(Summary):
     players: dict[str, Played]
 
 
+def _mini_pacman() -> EnvEntry:
+    plain = merge(PLAIN_AGENT, {"acting": {"environments": 50}})
+    return replace(find_env("mini-pacman"), defaults=plain)
+
+
 def run(request: Request, folder: Path) -> PacmanSearchStudy:
-    entry = find_env("mini-pacman")
+    entry = _mini_pacman()
     settings = request.resolve(entry, SIZES)
     changes = {"steps": max(1, round(PRETRAINING_SHARE * settings.steps)), "preset": "one-step"}
     own = Request.read(
@@ -119,7 +125,7 @@ def _learn_and_play(
     request: Request, pretrained: AgentPolicy, name: str
 ) -> Float[np.ndarray, "players 2 seeds"]:
     """Scores, and errors of the predicted value."""
-    entry = find_env("mini-pacman")
+    entry = _mini_pacman()
     experiment, env = request.resolve(entry, SIZES, LEARNERS[name]), entry.build()
     epsilon = experiment.epsilon or 0.0
     behavior = FixedBehavior(trees.select(pretrained, 0), epsilon)
