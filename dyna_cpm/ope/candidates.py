@@ -79,20 +79,20 @@ def from_constant(action: str, log: Log) -> Candidate:
     return Candidate(log, [policy], np.ones((1, len(log.starts))))
 
 
-def from_agents(policies: AgentPolicy, log: Log) -> Candidate:
-    spec, agents = policies.architecture.spec, trees.count(policies)
+def from_agents(trained: AgentPolicy, log: Log) -> Candidate:
+    spec, agents = trained.architecture.spec, trees.count(trained)
     previous = np.roll(env_actions(log.schema, spec)[log.action], 1)
     seen = to_env(log.schema, spec, log.observations, log.available)
     percepts = seen, log.first, previous, np.roll(log.reward, 1).astype(np.float32)
     log, places = with_actions(log, list(action_labels(spec)))
 
     def decide(index: int, episodes: Episodes) -> tuple[PerAction, PerRow]:
-        memory, parts = policies.init(), []
+        memory, parts = trained.init(), []
         rows = np.flatnonzero(episodes[log.episode])
         for start in range(0, len(rows), BATCH):
             chosen = rows.take(start + np.arange(BATCH), mode="clip")
             batch = jax.tree.map(lambda x, chosen=chosen: x[chosen], percepts)
-            memory, outputs = _replay(policies, index, memory, batch)
+            memory, outputs = _replay(trained, index, memory, batch)
             parts.append(jax.device_get(outputs))
         policy, value = (np.concatenate(x)[: len(rows)] for x in zip(*parts, strict=True))
         return restrict(placed(policy, places, log.num_actions), log.available[rows]), value

@@ -26,17 +26,23 @@ class Recall(NamedTuple):
     cell: Float[Array, "S"]
     age: Int[Array, ""] | None
     """Steps since the episode began, for an agent with a clock."""
-    history: History | None
-    picture: Shaped[Array, "rows columns channels"] | None
+    history: History | None = None
+    picture: Shaped[Array, "rows columns channels"] | None = None
     """The last large one, as shrunk."""
+
+
+def blank_lstm(settings: NetworkSettings) -> Memory:
+    """With its clock, but with nothing that an environment's spec would shape."""
+    if not settings.memory:
+        return ()
+    age = jnp.zeros((), jnp.int32) if settings.clock else None
+    return Recall(jnp.zeros(settings.width, "float32"), jnp.zeros(settings.width, "float32"), age)
 
 
 def blank_memory(spec: EnvSpec, settings: NetworkSettings) -> Memory:
     if not settings.memory:
         return ()
-    blank = Recall(*jnp.zeros((2, settings.width), "float32"), None, None, None)
-    if settings.clock:
-        blank = blank._replace(age=jnp.zeros((), jnp.int32))
+    blank = blank_lstm(settings)
     if settings.history:
         blank = blank._replace(history=History.blank(spec, settings.history))
     if settings.large_pictures and shows_motion(spec.observation_shape):

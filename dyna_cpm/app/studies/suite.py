@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -51,7 +51,7 @@ def run(request: Request, folder: Path, tasks: dict[str, Task]) -> SuiteStudy:
     seeds = range(settings.seed, settings.seed + settings.seeds)
     jobs = list(product(tasks, seeds))
     # In processes, since most of these environments step in Python.
-    runs = joblib.Parallel(min(joblib.cpu_count(), len(jobs)))(
+    runs: Any = joblib.Parallel(min(joblib.cpu_count(), len(jobs)))(
         joblib.delayed(_train)(tasks[name], request.changes, seed, folder / f"{name}-{seed}")
         for name, seed in jobs
     )

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dyna_cpm.agent.learning.batch import pick
-from dyna_cpm.agent.networks.actor_critic import blank_memory
+from dyna_cpm.agent.networks.actor_critic import blank_lstm
 from dyna_cpm.agent.networks.roles import Roles, noting
 from dyna_cpm.core import trees
 from dyna_cpm.core.sampling import choose
@@ -57,7 +57,7 @@ class HistoryModel:
 
         def touch_every_layer(net: HistoryNetwork) -> None:
             with noting({} if roles is None else roles, acts=True):
-                s, _ = net.unroll(blank_memory(self.settings), example.row)
+                s, _ = net.unroll(blank_lstm(self.settings), example.row)
             net.logger_logits(s)
             net.outlook(h := net.act(s, example.action))
             net.mixture(g := net.following(h, example.outcome), example.row)
@@ -67,7 +67,7 @@ class HistoryModel:
         return self._transform(touch_every_layer).init(key)
 
     def blank_memory(self, lanes: int) -> Memory:
-        return trees.zeros(blank_memory(self.settings), lanes)
+        return trees.zeros(blank_lstm(self.settings), lanes)
 
     def unroll(self, memory: Memory, rows: Row) -> tuple[Float[Array, "B T S"], Memory]:
         return jax.vmap(lambda *lane: self._call(lambda net: net.unroll(*lane)))(memory, rows)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from dyna_cpm.agent.networks.actor_critic import ActorCritic, blank_memory
+from dyna_cpm.agent.networks.actor_critic import ActorCritic, blank_lstm
 from dyna_cpm.agent.networks.inputs import Inputs
 from dyna_cpm.core import trees
 from dyna_cpm.core.settings import NetworkSettings
@@ -53,10 +53,10 @@ class RecurrentPolicy:
         nothing = jnp.zeros(1, jnp.int32)
         observation = jnp.zeros((1, *self.spec.observation_shape))
         seen = Seen(observation, jnp.ones((1, self.spec.num_actions), bool), nothing == 0, nothing)
-        return self._transform().init(key, blank_memory(self.settings), seen)
+        return self._transform().init(key, blank_lstm(self.settings), seen)
 
     def blank_memory(self, lanes: int) -> Memory:
-        return trees.zeros(blank_memory(self.settings), lanes)
+        return trees.zeros(blank_lstm(self.settings), lanes)
 
     def unroll(
         self, memory: Memory, seen: Seen
