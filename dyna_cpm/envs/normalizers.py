@@ -36,7 +36,13 @@ class Normalizers:
             pooled.append((mean.tolist(), variance.tolist(), float(counts.sum())))
         return pooled
 
-    def restore(self, moments: Moments, frozen: bool, raw_rewards: bool) -> None:
+    def reward_unit(self) -> float:
+        """What the rewards are divided by."""
+        pairs = zip(self._groups, self.moments(), strict=True)
+        variances = [moments[1] for group, moments in pairs if "return_rms" in vars(group[0])]
+        return float(np.sqrt(np.prod(variances)))
+
+    def restore(self, moments: Moments, frozen: bool) -> None:
         if len(moments) != len(self._groups):
             raise UserError(
                 f"The agent was trained behind {len(moments)} normalising wrappers, and this "
@@ -46,8 +52,6 @@ class Normalizers:
             for wrapper in group:
                 own = _statistics(wrapper)
                 own.mean, own.var = (np.array(x, own.mean.dtype) for x in (mean, variance))
-                if raw_rewards and "return_rms" in vars(wrapper):
-                    own.var = np.ones_like(own.var)
                 own.count = count / len(group)
                 if frozen and wrapper.update_running_mean:
                     wrapper.update_running_mean = False

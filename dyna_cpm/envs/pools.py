@@ -149,12 +149,9 @@ class HostEnv:
     """For each agent, what the normalising wrappers learned in its training."""
     frozen: bool = False
     """Whether they then learn no more. In an evaluation they never do."""
-    raw_rewards: bool = False
 
     def open(self, settings: PoolSettings, agent: int = 0) -> Pool:
         pool = self.make_pool(settings)
         if self.moments:
-            pool.normalizers.restore(
-                self.moments[agent], self.frozen or not settings.restarts, self.raw_rewards
-            )
+            pool.normalizers.restore(self.moments[agent], self.frozen or not settings.restarts)
         return pool

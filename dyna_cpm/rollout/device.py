@@ -1,5 +1,6 @@
 """A policy at play in an environment that compiles."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ from dyna_cpm.core.types import (
     Step,
     Trajectory,
 )
+
+LARGE_WORLD = 2000
+"""Entries of a state. For a smaller one, resetting every actor beats picking out those who must."""
 
 
 class Episode(NamedTuple):
@@ -74,8 +78,9 @@ def unroll(
 def unroll_together(
     env: Environment, policy: Policy, actors: Actor, keys: PRNGKeyArray
 ) -> tuple[Actor, Trajectory]:
-    """`unroll` for [T, actors] keys. Only those whose episode is over pay for a new one."""
-    if not env.spec.is_large:
+    """`unroll` for [T, actors] keys. A large world is made only for an actor who needs one."""
+    entries = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(actors.episode.env_state))
+    if entries < LARGE_WORLD:
         return jax.vmap(partial(unroll, env, policy), (0, 1), (0, 1))(actors, keys)
 
     def step(actors: Actor, keys: PRNGKeyArray) -> tuple[Actor, Trajectory]:

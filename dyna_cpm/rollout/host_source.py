@@ -110,6 +110,9 @@ class HostFeed:
         found = [actors.pool.normalizers.moments() for actors in self._actors]
         return found if any(found) else []
 
+    def reward_units(self) -> list[float]:
+        return [actors.pool.normalizers.reward_unit() for actors in self._actors]
+
     def close(self) -> None:
         self._resources.close()
 

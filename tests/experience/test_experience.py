@@ -42,7 +42,8 @@ def test_a_cut_keeps_the_last_observation_and_is_no_ending():
     assert not steps.terminated.any()
 
 
-def test_restarting_only_those_that_need_it_changes_no_row():
+def test_restarting_only_those_that_need_it_changes_no_row(monkeypatch):
+    monkeypatch.setattr(device, "LARGE_WORLD", 0)
     env, policy = find_env("minatar:breakout").build(), FixedIntent(jnp.ones(3) / 3)
     keys = jax.random.split(jax.random.key(0), (40, 6))
     actors = jax.vmap(partial(device.Actor.begin, env, policy))(keys[0])

@@ -152,13 +152,14 @@ class Session:
 
     def _scores(self, agents: AgentPolicy, header: Header) -> Float[np.ndarray, "agents"]:
         """Always on the same episodes, which no other evaluation plays."""
-        env, episodes = self.env, EPISODES
-        if isinstance(env, HostEnv):
-            env, episodes = replace(env, moments=header.moments, raw_rewards=True), HOST_EPISODES
+        env, episodes, units = self.env, EPISODES, np.ones(1)
+        if isinstance(env, HostEnv) and self.loop.host:
+            env, episodes = replace(env, moments=header.moments), HOST_EPISODES
+            units = np.array(self.loop.host.reward_units())
         seed = SELECTION_SEEDS + self.plan.experiment.seed % 1_000_000
         threads = self.plan.experiment.acting.threads
         # Without a discount to wait for, an episode stops at its time limit.
-        return play(env, agents, 0.0, seed, episodes, threads=threads).score.mean(1)
+        return units * play(env, agents, 0.0, seed, episodes, threads=threads).score.mean(1)
 
     def _header(self, state: TrainState) -> Header:
         experiment, host = self.plan.experiment, self.loop.host
