@@ -97,6 +97,7 @@ class DynaLearner:
     ) -> tuple[LearnerState, Terms]:
         """Learns from a batch, after `count` earlier updates and the share `progress` of a run."""
         age, roles = count + self.updates_before, self.architecture.roles
+        # Settling has a clock of its own. Every other schedule ends as it begins.
         settled = 1 - (1 - progress) / (self.settling or 1.0)
         progress = jnp.minimum(progress / (1 - self.settling), 1.0)
         rate = (progress < 1) / jnp.minimum(age + 1, UNIT_MEMORY)
@@ -105,7 +106,8 @@ class DynaLearner:
         inputs = track_inputs(self.architecture.spec, weights.inputs, *seen)
         inputs = jax.tree.map(partial(jnp.where, progress < 1), inputs, weights.inputs)
         weights = weights._replace(inputs=inputs)
-        batch, (novelty, bonus) = _partly_untold(batch, count), self._count(state, weights, batch)
+        novelty, bonus = self._count(state, weights, batch)
+        batch = _partly_untold(batch, count)
 
         def total_loss(params: optax.Params) -> tuple[Array, tuple[Terms, Array]]:
             terms, targets = self.losses(weights._replace(params=params), batch, key, bonus)
@@ -195,8 +197,9 @@ class DynaLearner:
 
 
 def _partly_untold(windows: Step, count: Int[Array, ""]) -> Step:
+    if windows.percept.previous_reward is None:
+        return windows
     is_hidden = (jnp.arange(len(windows.valid)) + count) % UNTOLD_EVERY == 0
-    assert windows.percept.previous_reward is not None
     rewards = jnp.where(is_hidden[:, None], jnp.nan, windows.percept.previous_reward)
     return windows._replace(percept=windows.percept._replace(previous_reward=rewards))
 

@@ -12,6 +12,7 @@ from dyna_cpm.agent.networks.roles import Role, Roles
 FULL_RATE_INPUTS = 128
 """A layer with more inputs takes smaller steps, or its first updates would silence most units."""
 HISTORY_LASSO = 0.1
+"""Against steps of Adam, which are of about unit size."""
 
 Rates = dict[str, Float[Array, ""]]
 """The fields of `OptimizerSettings`."""

@@ -15,7 +15,6 @@ from dyna_cpm.agent.networks.encoders import Encoder
 from dyna_cpm.agent.networks.frames import FrameFit, FrameModel
 from dyna_cpm.agent.networks.inputs import (
     InputStatistics,
-    against_backgrounds,
     as_numbers,
     initial_statistics,
     prepare,
@@ -89,10 +88,9 @@ class Architecture:
         backdoor, index = self.backdoor, jnp.zeros((), jnp.int32)
         observations = [jnp.zeros((1, *shape), jnp.int32) for shape in self.spec.shapes]
         percepts = Percept(observations, jnp.ones(1, bool), index[None])
+        inputs = self.inputs(blank, self.blank_memory(), percepts)
         with noting(roles, acts=True):
-            (s,), _ = modules.actor_critic.unroll(
-                *self.inputs(blank, self.blank_memory(), percepts)
-            )
+            (s,), _ = modules.actor_critic.unroll(*inputs)
             modules.actor_critic.policy(s)
             modules.actor_critic.value(s)
         z = View(index, jnp.zeros(backdoor.vector_size) if backdoor.vector_size else None)
@@ -129,11 +127,14 @@ class Architecture:
             before = jnp.concatenate([memory.picture[None], pictures[:-1]])
             before = jnp.where(percepts.first[:, None, None, None], pictures, before)
             memory = memory._replace(picture=pictures[-1].astype(memory.picture.dtype))
-        standardised = jax.vmap(partial(against_backgrounds, weights.inputs))
+        arrays = list(percepts.observation.arrays)
+        for place, background in (weights.inputs.backgrounds or {}).items():
+            index = int(place)
+            arrays[index] = background.standardise(arrays[index], None if index else before)
         reward = percepts.previous_reward
         reward = jnp.full(percepts.first.shape, jnp.nan) if reward is None else reward
         return memory, percepts._replace(
-            observation=standardised(percepts.observation, before),
+            observation=percepts.observation._replace(arrays=arrays),
             previous_reward=reward / weights.units.reward,
         )
 

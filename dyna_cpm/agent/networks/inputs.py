@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from dyna_cpm.agent.networks.pictures import Background
 from dyna_cpm.core.settings import NetworkSettings
 from dyna_cpm.core.sizes import is_large, shrunk
 from dyna_cpm.core.spec import EnvSpec
@@ -29,16 +30,10 @@ class InputStatistics(NamedTuple):
     """For each kind of cell, the share of frames in which exactly one cell fits it best."""
     peak: Float[Array, "grids"] | None = None
     """The largest magnitude in each grid, for a model that generates them."""
-    backgrounds: dict[str, "Background"] | None = None
+    backgrounds: dict[str, Background] | None = None
     """Of the large pictures, by their place among the arrays."""
     is_flag: Bool[Array, "numbers"] | None = None
     """The number has only ever been 0 or 1. Scaled by its spread, a rare 1 would drown the rest."""
-
-
-class Background(NamedTuple):
-    mean: Float[Array, "rows columns channels"]
-    variance: Float[Array, ""]
-    """About that mean, over all the pixels."""
 
 
 class Inputs(NamedTuple):
@@ -92,31 +87,8 @@ def track_inputs(
         largest = [jnp.abs(grid.astype(jnp.float32)).max() for grid in arrays[: len(peak)]]
         peak = jnp.maximum(peak, jnp.stack(largest))
     if backgrounds is not None:
-        backgrounds = {k: _track(x, arrays[int(k)][:, 0], rate) for k, x in backgrounds.items()}
+        backgrounds = {k: x.after(arrays[int(k)][:, 0], rate) for k, x in backgrounds.items()}
     return InputStatistics(mean, variance, uniqueness, peak, backgrounds, is_flag)
-
-
-def _track(
-    background: Background, pictures: Shaped[Array, "B rows columns C"], rate: Float[Array, ""]
-) -> Background:
-    mean = background.mean + rate * (pictures.mean(0) - background.mean)
-    variance = (1 - rate) * background.variance + rate * jnp.mean((pictures - mean) ** 2)
-    return Background(mean, variance)
-
-
-def against_backgrounds(
-    statistics: InputStatistics, inputs: Inputs, before: Shaped[Array, "..."] | None
-) -> Inputs:
-    """Large pictures, standardised. The first gets its change from the one `before` as well."""
-    arrays = list(inputs.arrays)
-    for place, (mean, variance) in (statistics.backgrounds or {}).items():
-        picture = arrays[int(place)].astype(jnp.float32)
-        parts = [picture - mean]
-        if place == "0" and before is not None:
-            parts.append(picture - before)
-        spread = jnp.sqrt(variance) + 1e-3 * jnp.abs(mean).max() + 1e-12
-        arrays[int(place)] = jnp.concatenate(parts, axis=-1) / spread
-    return inputs._replace(arrays=arrays)
 
 
 def prepare(

@@ -1,6 +1,7 @@
-"""Large pictures: how they are shrunk, and the convolutions that read them."""
+"""Large pictures: how they are shrunk and standardised, and the convolutions that read them."""
 
 import math
+from typing import NamedTuple
 
 import haiku as hk
 import jax.numpy as jnp
@@ -14,6 +15,26 @@ from dyna_cpm.core.spec import Shape
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 LAYERS = ((4, 4, 1), (3, 2, 2), (3, 1, 2))
 """Each one's kernel, stride, and multiple of `network.channels`."""
+
+
+class Background(NamedTuple):
+    mean: Float[Array, "rows columns channels"]
+    variance: Float[Array, ""]
+    """About that mean, over all the pixels."""
+
+    def after(self, pictures: Shaped[Array, "B ..."], rate: Float[Array, ""]) -> "Background":
+        mean = self.mean + rate * (pictures.mean(0) - self.mean)
+        variance = (1 - rate) * self.variance + rate * jnp.mean((pictures - mean) ** 2)
+        return Background(mean, variance)
+
+    def standardise(
+        self, pictures: Shaped[Array, "T ..."], before: Shaped[Array, "T ..."] | None
+    ) -> Float[Array, "T ..."]:
+        """Each one's change from the one `before` follows, as further channels."""
+        pictures = pictures.astype(jnp.float32)
+        parts = [pictures - x for x in (self.mean, before) if x is not None]
+        spread = jnp.sqrt(self.variance) + 1e-3 * jnp.abs(self.mean).max() + 1e-12
+        return jnp.concatenate(parts, axis=-1) / spread
 
 
 def shrink(
