@@ -85,7 +85,7 @@ def test_each_loss_reaches_only_its_own_modules(weights):
         assert reached.pop(term) == {"actor_critic", "model", "frames"}, term
     for term in ("inner_value", "inner_policy", "inner_entropy"):
         assert reached.pop(term) == {"simulation"}, term
-    for term in ("root_value", "root_policy", "real_value", "real_policy", "entropy"):
+    for term in ("root_value", "root_policy", "real_value", "real_policy", "entropy", "drift"):
         assert reached.pop(term) == {"actor_critic"}, term
     assert not reached
 
