@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, Shaped
 
 WINDOWS = "windows"
@@ -28,6 +29,12 @@ def normalize(
 
 def entropy(logits: Float[Array, "*batch A"]) -> Float[Array, "*batch"]:
     return -jnp.sum(jax.nn.softmax(logits) * jax.nn.log_softmax(logits), axis=-1)
+
+
+def kl_divergence(
+    target: Float[Array, "*batch N"], logits: Float[Array, "*batch N"]
+) -> Float[Array, "*batch"]:
+    return jnp.sum(xlogy(target, target) - target * jax.nn.log_softmax(logits), axis=-1)
 
 
 def pick(

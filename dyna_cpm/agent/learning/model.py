@@ -5,10 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.agent.learning.batch import Terms, batch_mean
+from dyna_cpm.agent.learning.batch import Terms, batch_mean, kl_divergence
 from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.backdoors.inference import Inference
 from dyna_cpm.core import trees
@@ -68,7 +67,7 @@ def model_losses(
     m, units = jax.lax.stop_gradient(m), agent.weights.units
     reward = optax.l2_loss((prediction.reward - window.reward[t]) / units.reward)
     end = optax.sigmoid_binary_cross_entropy(prediction.end_logit, terminated)
-    kl = jnp.sum(xlogy(m, m) - m * jax.nn.log_softmax(prediction.backdoor_logits), axis=-1)
+    kl = kl_divergence(m, prediction.backdoor_logits)
 
     # Appendix H.1 has one value on (h, z), which takes this penalty as well as simulated returns.
     v = prediction.anchor if settings.hand_back else jax.vmap(jax.vmap(agent.simulation_value))(h)

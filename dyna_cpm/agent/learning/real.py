@@ -5,10 +5,9 @@ import jax.numpy as jnp
 import optax
 import rlax
 from jax.lax import stop_gradient
-from jax.scipy.special import xlogy
 from jaxtyping import Array, Float
 
-from dyna_cpm.agent.learning.batch import Terms, batch_mean, normalize, pick
+from dyna_cpm.agent.learning.batch import Terms, batch_mean, kl_divergence, normalize, pick
 from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.core.types import Step
 
@@ -31,8 +30,7 @@ def real_losses(
     targets, advantage = _vtrace(window, chance, values, discount, trace_decay)
     units = agent.weights.units
     advantage = normalize(advantage, valid, units.advantage)
-    earlier = window.decision.intent
-    drift = jnp.sum(xlogy(earlier, earlier) - earlier * jax.nn.log_softmax(logits), axis=-1)
+    drift = kl_divergence(window.decision.intent, logits)
     terms = {
         "drift": batch_mean(drift, window.valid),
         "real_value": batch_mean(((values - targets)[:-1] / units.value) ** 2 / 2, valid),
