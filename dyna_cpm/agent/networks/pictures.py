@@ -51,7 +51,6 @@ def shrink(
     beyond = [(0, tall * target[0] - shape[0]), (0, wide * target[1] - shape[1]), (0, 0)]
     x = jnp.pad(x, [(0, 0)] * len(batch) + beyond)
     blocks = x.reshape(*batch, target[0], tall, target[1], wide, target[2])
-    # As slices, which on a CPU is several times as fast as a reduction.
     total = sum(blocks[..., i, :, j, :] for i in range(tall) for j in range(wide))
     mean = jnp.asarray(total) / (tall * wide)
     return mean > 0 if dtype == "bool" else mean.astype(dtype)
