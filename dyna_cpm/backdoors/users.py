@@ -39,7 +39,7 @@ def _answers(backdoor: Backdoor) -> dict[str, jax.Array]:
     arrays = tuple(jnp.zeros(shape) for shape in spec.shapes)
     observation = index if spec.num_states else arrays if spec.parts else arrays[0]
     decision = Decision._make(
-        (None, jnp.ones(spec.num_actions), epsilon, spec.allowed(observation))
+        (None, jnp.ones(spec.num_actions), epsilon, spec.allowed(observation), None)
     )
     moment = Moment(
         decision, observation, jnp.zeros(spec.flat_size), jnp.zeros(backdoor.network.width)

@@ -44,6 +44,10 @@ VECTOR: Changes = {
     "loss": {"entropy_start": 0.2, "entropy_end": 0.03, "trace_decay": 0.95, "inertia": 0.3},
 }
 
+# Real numbers mostly measure something that one step changes little. Where categories are all
+# that is seen, as in a bandit, keeping to an action only costs information.
+MEASUREMENTS: Changes = {"acting": {"hold": 32}}
+
 GRID: Changes = {
     "steps": 1_000_000,
     "network": {"view_radius": 4, "clock": True, "history": 1, "codes": True},
@@ -181,4 +185,5 @@ def _by_observation(spec: EnvSpec) -> Changes:
     if spec.is_large:
         return GRID if spec.is_grid else merge(GRID, LONG_VECTOR)
     history = min(HISTORY_ENTRIES // HistoryLayout.of(spec).size, HISTORY_STEPS)
-    return merge(VECTOR, {"network": {"history": history}})
+    has_reals = any(part.dtype.startswith("float") and not part.values for part in spec.parts)
+    return merge(VECTOR, {"network": {"history": history}}, MEASUREMENTS if has_reals else {})

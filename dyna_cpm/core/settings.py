@@ -94,6 +94,7 @@ class ActingSettings(Settings):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.1
     epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.3
+    hold: Annotated[int, Field(ge=1, le=10_000)] = 1
     settling: Annotated[float, Field(ge=0, lt=1)] = 0.0
     bonus_weight: Weight = 0.3
     threads: bool = True
@@ -222,16 +223,28 @@ class Experiment(Settings):
         return variants
 
     @property
-    def settling(self) -> float:
-        """It takes real returns of the agent's own policy."""
+    def is_on_policy(self) -> bool:
+        """Whether the agent learns from real returns of its own policy."""
         is_own = self.behavior is None and self.bonus is None and self.planner is None
-        return self.acting.settling if is_own and self.loss.real else 0.0
+        return is_own and self.loss.real > 0
+
+    @property
+    def has_plain_backdoor(self) -> bool:
+        return self.backdoor in ("intended-action", "none")
+
+    @property
+    def settling(self) -> float:
+        return self.acting.settling if self.is_on_policy else 0.0
+
+    @property
+    def hold(self) -> int:
+        """Another backdoor may not block the path from a held draw to the action."""
+        return self.acting.hold if self.is_on_policy and self.has_plain_backdoor else 1
 
     @property
     def needs_whole_pictures(self) -> bool:
         """Whether something other than the default encoder may look at them."""
-        is_plain = self.backdoor in ("intended-action", "none")
-        return bool(self.encoder or self.frames.steps or not is_plain)
+        return bool(self.encoder or self.frames.steps or not self.has_plain_backdoor)
 
     @property
     def agents(self) -> int:

@@ -60,6 +60,17 @@ class Decision(NamedTuple):
     intent: Float[Array, "... A"]
     epsilon: Float[Array, "..."]
     allowed: Bool[Array, "... A"] | None = None
+    intended: Int[Array, "..."] | None = None
+    """z, where it came from a held draw and so did not follow from `intent` alone; else -1."""
+
+    @property
+    def as_drawn(self) -> "Decision":
+        """With an intent that is certain wherever z is recorded."""
+        if self.intended is None:
+            return self
+        xp, intended = namespace(self.intent), self.intended[..., None]
+        certain = intended == xp.arange(self.intent.shape[-1])
+        return self._replace(intent=xp.where(intended < 0, self.intent, certain), intended=None)
 
     @property
     def alternatives(self) -> Float[Array, "... A"]:

@@ -8,19 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.core.arrays import namespace
 from dyna_cpm.core.protocols import Environment, Policy
-from dyna_cpm.core.sampling import choose
-from dyna_cpm.core.spec import EnvSpec
-from dyna_cpm.core.types import (
-    Decision,
-    Memory,
-    Observation,
-    Percept,
-    PolicyOutput,
-    Step,
-    Trajectory,
-)
+from dyna_cpm.core.types import Memory, Observation, Percept, Step, Trajectory
+from dyna_cpm.rollout.deciding import HeldDraw, decide
 
 LARGE_WORLD = 2000
 """Entries of a state. For a smaller one, resetting every actor beats picking out those who must."""
@@ -46,6 +36,7 @@ class Episode(NamedTuple):
 class Actor(NamedTuple):
     episode: Episode
     memory: Memory
+    held: HeldDraw | None = None
 
     @classmethod
     def begin(cls, env: Environment, policy: Policy, key: PRNGKeyArray) -> "Actor":
@@ -103,16 +94,6 @@ def unroll_together(
     return jax.lax.scan(step, actors, keys)
 
 
-def decide(spec: EnvSpec, output: PolicyOutput, percept: Percept, draw: Any) -> Decision:
-    """Of JAX or NumPy arrays. z is not drawn: replay draws it afresh, given the action."""
-    xp, intent, allowed = namespace(draw), output.intent, spec.allowed(percept.observation)
-    if allowed is not None:
-        intent = intent * allowed / xp.sum(intent * allowed, axis=-1, keepdims=True)
-    epsilon = xp.full(draw.shape, output.epsilon, "float32")
-    decision = Decision(percept.previous_action, intent.astype("float32"), epsilon, allowed)
-    return decision._replace(action=choose(decision.probabilities, draw).astype("int32"))
-
-
 def _step(
     env: Environment,
     policy: Policy,
@@ -125,7 +106,10 @@ def _step(
     now, valid = actor.episode, actor.episode.length < time_limit
     percept = Percept(now.observation, now.length == 0, now.previous_action, now.previous_reward)
     output, memory = policy.step(actor.memory, percept)
-    decision = decide(env.spec, output, percept, jax.random.uniform(action_key))
+    if (held := actor.held) is not None:
+        action_key, held_key = jax.random.split(action_key)
+        held = held.renewed(percept.first, jax.random.uniform(held_key, (2,)))
+    decision = decide(env.spec, output, percept, jax.random.uniform(action_key), held)
 
     env_state, outcome = env.step(now.env_state, decision.action, step_key)
     reward, terminated = jnp.where(valid, outcome.reward, 0.0), valid & outcome.terminated
@@ -140,4 +124,4 @@ def _step(
         episode = jax.tree.map(partial(jnp.where, last), Episode.begin(env, reset_key), episode)
     step = Step(percept, actor.memory, decision, reward, terminated, valid, outcome.duration)
     value = jnp.asarray(output.value, jnp.float32)
-    return Actor(episode, memory), Trajectory(step, value, last, jnp.where(last, score, 0.0))
+    return Actor(episode, memory, held), Trajectory(step, value, last, jnp.where(last, score, 0.0))

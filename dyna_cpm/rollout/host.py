@@ -8,7 +8,7 @@ from dyna_cpm.core.spec import EnvSpec, Shape
 from dyna_cpm.core.types import Decision, Memory, Percept, Step, Trajectory
 from dyna_cpm.envs.pools import Pool
 from dyna_cpm.rollout.backlog import Backlog
-from dyna_cpm.rollout.device import decide
+from dyna_cpm.rollout.deciding import HeldDraw, decide
 from dyna_cpm.rollout.policies import on_host
 
 
@@ -18,6 +18,7 @@ class HostRollout:
     def __init__(self, pool: Pool):
         self.pool, self._rng = pool, np.random.default_rng([*pool.settings.seeds, 1])
         self.has_begun = False
+        self.held: HeldDraw | None = None
 
     def begin(self, policy: Policy) -> None:
         """Starts a new episode in every environment."""
@@ -37,6 +38,9 @@ class HostRollout:
         return self._backlog.pop(rows)
 
     def _step(self, policy: Policy) -> None:
+        if self.held is not None:
+            draws = self._rng.random((2, self.pool.settings.size), np.float32)
+            self.held = self.held.renewed(np.asarray(self.percept.first), draws)
         row, memory = self._idle_row(policy, self._memory, self.percept)
         action = np.asarray(row.steps.decision.action)
         final, observation, reward, terminated, truncated, moved = self.pool.step(action)
@@ -63,7 +67,8 @@ class HostRollout:
         """A decision, on which nothing has followed."""
         output, following = policy.step(memory, percept)
         size = len(percept.first)
-        decision = decide(self.pool.spec, output, percept, self._rng.random(size, np.float32))
+        draws = self._rng.random(size, np.float32)
+        decision = decide(self.pool.spec, output, percept, draws, self.held)
         never, zeros = np.zeros(size, bool), np.zeros(size, np.float32)
         step = Step._make((percept, memory, decision, zeros, never, never, None))
         return Trajectory._make((step, zeros + output.value, never, zeros)), following
@@ -73,12 +78,13 @@ class HostRollout:
 
 
 def blank_trajectory(
-    spec: EnvSpec, memory: Memory, observation: object, shape: Shape
+    spec: EnvSpec, memory: Memory, observation: object, shape: Shape, holds: bool
 ) -> Trajectory:
     """Zeros in the form that `HostRollout.take` gives."""
     flag, index, number = (np.zeros((), kind) for kind in (bool, np.int32, np.float32))
     intent = np.zeros(spec.num_actions, np.float32)
-    decision = Decision._make((index, intent, number, spec.allowed(observation)))
+    intended = index if holds else None
+    decision = Decision._make((index, intent, number, spec.allowed(observation), intended))
     percept = Percept._make((observation, flag, index, number))
     step = Step._make((percept, memory, decision, number, flag, flag, None))
     return trees.zeros(Trajectory._make((step, number, flag, number)), *shape)

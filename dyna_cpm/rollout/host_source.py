@@ -57,9 +57,9 @@ class HostSource:
     @property
     def blank(self) -> Round:
         shape = self.behavior.settings.steps_per_update, self.behavior.settings.environments
-        return Round(
-            blank_trajectory(self.env.spec, self.memory, self.env.example, shape), self.replay
-        )
+        holds = self.behavior.hold > 1
+        rows = blank_trajectory(self.env.spec, self.memory, self.env.example, shape, holds)
+        return Round(rows, self.replay)
 
 
 class HostFeed:
@@ -125,6 +125,7 @@ class HostFeed:
         progress, sharing, rounds = np.float32(count / self._loop.updates), self._loop.sharing, []
         for actors, policy in zip(self._actors, policies, strict=True):
             acting = self._source.behavior.policy(policy, progress)
+            actors.held = self._source.behavior.holding(actors.held, progress)
             rows = for_learner(actors.take(acting, self._acting.steps_per_update))
             rounds.append(Round(rows, self._source.replay))
         return jax.device_put(sharing.stack(rounds), sharing.sharding(0))

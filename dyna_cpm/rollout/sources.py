@@ -16,12 +16,15 @@ from dyna_cpm.core.settings import ActingSettings, ReplaySettings
 from dyna_cpm.core.types import Metrics, Step, Trajectory
 from dyna_cpm.envs.packing import faults
 from dyna_cpm.rollout import replay
+from dyna_cpm.rollout.deciding import HeldDraw
 from dyna_cpm.rollout.device import Actor, unroll_together
 from dyna_cpm.rollout.explorer import Explorer
 from dyna_cpm.rollout.policies import EpsilonGreedy, Memories, Shadowed
 
 FAULT = "fault/"
 """Begins a metric that turns to NaN when an environment gives what the rest of its name says."""
+HOLDING_SHARE = 0.7
+"""Of a run. After it every draw is fresh, so that the policy is fitted to how it will act."""
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +35,8 @@ class Behavior:
     settings: ActingSettings = field(metadata={"static": True})
     other: EpsilonGreedy | None = None
     search: Search | None = field(default=None, metadata={"static": True})
+    hold: int = field(default=1, metadata={"static": True})
+    """The actors keep a draw for between 1 and this many steps, on average."""
 
     def policy(self, learner: AgentPolicy, progress: Any) -> Policy:
         if self.other is not None:
@@ -43,6 +48,15 @@ class Behavior:
         start, end = self.settings.epsilon_start, self.settings.epsilon_end
         share = namespace(progress).minimum(progress / self.settings.epsilon_decay, 1.0)
         return start + (end - start) * share
+
+    def holding(self, held: HeldDraw | None, progress: Any) -> HeldDraw | None:
+        """The actors' draws, with how long each is kept at this point of the run."""
+        if self.hold == 1:
+            return None
+        xp, actors = namespace(progress), self.settings.environments
+        steps = self.hold ** ((xp.arange(actors, dtype="float32") + 0.5) / actors)
+        persistence = (1 - 1 / steps) * (progress < HOLDING_SHARE)
+        return HeldDraw(xp.zeros_like(steps) if held is None else held.draw, persistence)
 
 
 class Experience(NamedTuple):
@@ -105,6 +119,7 @@ class DeviceSource:
         acting = self.behavior.policy(policy, jnp.zeros(()))
         keys = jax.random.split(key, self.behavior.settings.environments)
         actors = jax.vmap(partial(Actor.begin, self.env, acting))(keys)
+        actors = actors._replace(held=self.behavior.holding(None, jnp.zeros(())))
         _, rows = jax.eval_shape(partial(self._collect, acting), actors, key)
         other = self.behavior.other and self.behavior.other.policy
         explorer = other if isinstance(other, Explorer) else None
@@ -121,7 +136,8 @@ class DeviceSource:
         (act_key, sample_key), behavior = jax.random.split(key), self.behavior
         if state.explorer and behavior.other:
             behavior = replace(behavior, other=replace(behavior.other, policy=state.explorer))
-        actors, rows = self._collect(behavior.policy(policy, progress), state.actors, act_key)
+        actors = state.actors._replace(held=behavior.holding(state.actors.held, progress))
+        actors, rows = self._collect(behavior.policy(policy, progress), actors, act_key)
         explorer = state.explorer and state.explorer.after(rows.steps, actors.episode.observation)
         state = state._replace(actors=actors, explorer=explorer)
         state, windows, metrics = state.after(rows, policy, count, self.replay, sample_key)

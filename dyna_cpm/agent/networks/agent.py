@@ -221,7 +221,8 @@ class Agent:
         architecture, statistics, rows = self.architecture, self.weights.inputs, len(states)
         inputs = architecture.prepare(statistics, percepts).observation
         numbers = jax.vmap(partial(as_numbers, architecture.spec, statistics))(inputs)
-        moments = Moment(decisions, percepts.observation, numbers, jax.lax.stop_gradient(states))
+        states = jax.lax.stop_gradient(states)
+        moments = Moment(decisions.as_drawn, percepts.observation, numbers, states)
         own = self._call(lambda m: m.model.backdoor_weights())
         noise = jax.random.uniform(key, (rows,)), jax.random.split(jax.random.fold_in(key, 1), rows)
         return jax.vmap(partial(real_view, architecture.backdoor, own))(moments, *noise)

@@ -78,7 +78,7 @@ def build_source(
         other = EpsilonGreedy(
             Explorer(planning._replace(sweeps=EXPLORER_SWEEPS)), acting.epsilon_end
         )
-    behavior = Behavior(acting, other, search)
+    behavior = Behavior(acting, other, search, experiment.hold)
     if isinstance(env, HostEnv):
         memory = blank_memory(env.spec, experiment.network)
         return HostSource(env, behavior, experiment.replay, memory)
