@@ -46,7 +46,7 @@ VECTOR: Changes = {
 
 # Real numbers mostly measure something that one step changes little. Where categories are all
 # that is seen, as in a bandit, keeping to an action only costs information.
-MEASUREMENTS: Changes = {"acting": {"hold": 32}}
+MEASUREMENTS: Changes = {"acting": {"hold": 32}, "loss": {"entropy_end": 0.015, "inertia": 0.15}}
 
 GRID: Changes = {
     "steps": 1_000_000,

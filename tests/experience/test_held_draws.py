@@ -10,7 +10,7 @@ from users_envs import Delay
 
 from dyna_cpm import library
 from dyna_cpm.core.spec import EnvSpec
-from dyna_cpm.core.types import Percept, PolicyOutput
+from dyna_cpm.core.types import Decision, Percept, PolicyOutput
 from dyna_cpm.rollout.deciding import HeldDraw, decide
 
 ACTORS, ROWS = 4, 400
@@ -50,6 +50,17 @@ def test_given_the_recorded_intent_an_action_says_nothing_of_the_held_draw():
     for tenth in range(10):
         within = (held * 10).astype(int) == tenth
         assert decision.action[within].mean() == pytest.approx(0.2 if tenth < 2 else 0.8, abs=0.02)
+
+
+def test_the_model_is_told_the_recorded_intent():
+    learner = library.build(Delay(1), STILL).learner
+    agent, first = learner.policy(learner.init(jax.random.key(0))).agent, jnp.ones(3, bool)
+    zeros, intended = jnp.zeros(3, int), jnp.array([0, 1, -1])
+    decisions = Decision(zeros, jnp.full((3, 2), 0.5), jnp.full(3, 0.1), intended=intended)
+    percepts = Percept([jnp.zeros((3, 1))], first, zeros)
+    views = agent.real_views(percepts, decisions, jnp.zeros((3, 4)), jax.random.key(0))
+    assert views.prior.tolist() == [[1, 0], [0, 1], [0.5, 0.5]]
+    assert views.choice[:2].tolist() == [0, 1]
 
 
 def test_an_episode_begins_with_a_fresh_draw():
