@@ -52,6 +52,9 @@ def test_a_stored_policy_decides_as_it_did(run, observation, probabilities, valu
         ("v6/table", 16),
         ("v6/vector", 16),
         ("v6/grid", 16),
+        ("v7/table", 16),
+        ("v7/vector", 16),
+        ("v7/grid", 16),
     ],
 )
 def test_a_stored_run_resumes(run, steps):
@@ -61,7 +64,7 @@ def test_a_stored_run_resumes(run, steps):
     assert Path(run, "metrics.jsonl").read_text().startswith(stored)
 
 
-@pytest.mark.parametrize("version", ["v4", "v5", "v6"])
+@pytest.mark.parametrize("version", ["v4", "v5", "v6", "v7"])
 @pytest.mark.parametrize("run", ["behavior", "host", "bonus", "options"])
 def test_each_kind_of_source_resumes(run, version):
     shutil.copytree(STORED / version / run, run)
@@ -75,8 +78,9 @@ def test_a_run_on_large_pictures_keeps_them_whole():
     assert not RunFolder.open("run").read_experiment().network.large_pictures
 
 
-def test_a_run_on_shrunk_pictures_resumes():
-    shutil.copytree(STORED / "v6" / "picture", "run")
+@pytest.mark.parametrize("version", ["v6", "v7"])
+def test_a_run_on_shrunk_pictures_resumes(version):
+    shutil.copytree(STORED / version / "picture", "run")
     assert dyna_cpm.train(Screen, resume=True, steps=16, out="run").env_steps == 16
 
 
@@ -103,7 +107,8 @@ def test_a_policy_over_cells_is_played_and_knows_its_own_log():
 
 @pytest.mark.parametrize(
     "run",
-    ["v4/counts", "v4/rows", "v4/history", "v5/counts", "v5/host", "v6/counts", "v6/host"],
+    ["v4/counts", "v4/rows", "v4/history"]
+    + [f"v{version}/{kind}" for version in (5, 6, 7) for kind in ("counts", "host")],
 )
 def test_a_policy_decides_along_an_episode_as_it_did(run):
     folder = STORED / run
