@@ -56,6 +56,13 @@ GRID: Changes = {
     "optimizer": {"warmup": 200},
 }
 
+# Not for large pictures, on which these have not been tried.
+SMALL_GRID: Changes = {
+    "network": {"standardises_state": True},
+    "loss": {"policy": 0.4, "state": 0.5},
+    "optimizer": {"learning_rate": 2.5e-3},
+}
+
 LONG_VECTOR: Changes = {"network": {"width": 256, "view_radius": 0}}
 
 LARGE_PICTURE: Changes = {"network": {"large_pictures": True, "view_radius": 0}}
@@ -67,9 +74,15 @@ FRAME_STEPS = 2
 
 # For the paper's experiments on grids: an LSTM actor-critic that explores by chance alone.
 PLAIN_AGENT: Changes = {
-    "network": {"history": 0, "novelty": False, "large_pictures": False},
+    "network": {
+        "history": 0,
+        "novelty": False,
+        "large_pictures": False,
+        "standardises_state": False,
+    },
     "acting": {"settling": 0.0},
-    "loss": {"entropy_start": 0.12, "inertia": 0.0, "novelty": 0.0},
+    "loss": {"policy": 0.2, "state": 2.0, "entropy_start": 0.12, "inertia": 0.0, "novelty": 0.0},
+    "optimizer": {"learning_rate": 1.5e-3},
 }
 
 # The paper's section 5.3. The model must see wrong turns, so exploration stays high.
@@ -183,7 +196,7 @@ def _by_observation(spec: EnvSpec) -> Changes:
     if any(map(is_large, spec.shapes)):
         return merge(GRID, LARGE_PICTURE)
     if spec.is_large:
-        return GRID if spec.is_grid else merge(GRID, LONG_VECTOR)
+        return merge(GRID, SMALL_GRID, {} if spec.is_grid else LONG_VECTOR)
     history = min(HISTORY_ENTRIES // HistoryLayout.of(spec).size, HISTORY_STEPS)
     has_reals = any(part.dtype.startswith("float") and not part.values for part in spec.parts)
     return merge(VECTOR, {"network": {"history": history}}, MEASUREMENTS if has_reals else {})

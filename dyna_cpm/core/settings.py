@@ -75,6 +75,7 @@ class NetworkSettings(Settings):
     codes: bool = False
     novelty: bool = False
     predicts_state: bool = False
+    standardises_state: bool = False
     relative_values: bool = False
     components: Annotated[int, Field(ge=1, le=1024)] = 10
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from dyna_cpm.core.errors import UserError
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 """Of config.json, summary.json, metrics.jsonl and checkpoints.
 
 A version adds keys, whose defaults are what the earlier ones did without them. Version 4 also

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import random_weights
 
-from dyna_cpm.agent.learning.batch import WINDOWS
+from dyna_cpm.agent.learning.batch import WINDOWS, standardise
 from dyna_cpm.agent.learning.dyna import simulated_returns
 from dyna_cpm.agent.learning.learner import DynaLearner
 from dyna_cpm.agent.learning.real import real_losses
@@ -68,6 +68,17 @@ def test_the_model_is_never_asked_for_the_next_episodes_reward(weights):
     # The loss is a mean of squared errors, so its curvature counts who predicts that reward:
     # only row 2 itself, among the 2 + 1 + 1 predictions that stay inside an episode.
     assert jax.jit(jax.grad(jax.grad(reward_loss)))(0.0) == pytest.approx(1 / 4)
+
+
+def test_a_state_that_varies_less_is_no_easier_a_target():
+    s = np.random.default_rng(0).normal(size=(4, 50, 3)) * [1, 1, 1e-3]
+    valid = np.arange(200).reshape(4, 50) % 10 > 0
+    targets = jax.vmap(standardise, axis_name=WINDOWS)
+    whole = targets(s, valid)[valid]
+    shrunk = targets(np.where(valid[..., None], 3 + s / 10, 1e3), valid)[valid]
+    np.testing.assert_allclose(shrunk, whole, atol=1e-3)
+    assert whole.mean(0).tolist() == pytest.approx([0, 0, 0], abs=1e-5)
+    assert whole.std(0).tolist() == pytest.approx([1, 1, 0], abs=0.05)
 
 
 def test_each_loss_reaches_only_its_own_modules(weights):

@@ -27,6 +27,14 @@ def normalize(
     return advantage / jnp.sqrt(batch_mean(advantage**2, weight) + 0.1**2)
 
 
+def standardise(x: Float[Array, "T F"], weight: Shaped[Array, "T"]) -> Float[Array, "T F"]:
+    """Each feature, over the batch. One that varies far less than the others is not blown up."""
+    means = jax.vmap(batch_mean, (1, None))
+    centred = x - means(x, weight)
+    variance = means(centred**2, weight)
+    return centred / jnp.sqrt(variance + 0.1 * variance.mean() + 1e-6)
+
+
 def entropy(logits: Float[Array, "*batch A"]) -> Float[Array, "*batch"]:
     return -jnp.sum(jax.nn.softmax(logits) * jax.nn.log_softmax(logits), axis=-1)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dyna_cpm.agent.learning.batch import Terms, batch_mean, kl_divergence
+from dyna_cpm.agent.learning.batch import Terms, batch_mean, kl_divergence, standardise
 from dyna_cpm.agent.networks.agent import Agent
 from dyna_cpm.backdoors.inference import Inference
 from dyna_cpm.core import trees
@@ -82,9 +82,15 @@ def model_losses(
     if agent.architecture.backdoor.layer_size:
         terms["layer"] = batch_mean(layer_loss, goes_on)
     if agent.architecture.settings.predicts_state:
-        error = agent.expected_state(h) - jax.lax.stop_gradient(s)[next_t]
+        error = agent.expected_state(h) - _state_targets(agent, window, s)[next_t]
         terms["state"] = batch_mean(jnp.mean(error**2, axis=-1), goes_on)
     return terms
+
+
+def _state_targets(agent: Agent, window: Step, s: Float[Array, "T+1 S"]) -> Float[Array, "T+1 S"]:
+    """Once standardised, they are no easier to predict for an s that varies less."""
+    s = jax.lax.stop_gradient(s)
+    return standardise(s, window.valid) if agent.architecture.settings.standardises_state else s
 
 
 def targets_in(window: Step, depth: int, depth_decay: Float[Array, ""], discount: float) -> Targets:
