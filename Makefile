@@ -1,5 +1,6 @@
-# Every target sets up .venv first, and needs only Python 3.11 to 3.13 and make.
-PYTHON ?= python3
+# Every target sets up .venv first, and needs only make and the Python of .python-version.
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH_PEERS ?= .venv-peers-torch
@@ -60,8 +61,8 @@ check: $(READY)
 install: $(READY)
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal \
+		--python-version $(PYTHON_VERSION) --no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -9,11 +9,8 @@ from support import SMALL
 
 import dyna_cpm
 
-if jax.__version_info__ < (0, 11):
-    # Most of a test's time is compilation, which these halve.
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-    )
+# Most of a test's time is compilation.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 jax.config.update("jax_num_cpu_devices", 2)
 # A GPU would otherwise round its products to ten bits, and exact values would not be met.
 jax.config.update("jax_default_matmul_precision", "highest")

@@ -8,19 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from dyna_cpm.envs import catalog
 from dyna_cpm.envs.entry import EnvEntry
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_CPU_DEVICES = 64
 MAX_CACHE_BYTES = 1_000_000_000
 
 _lock, _running, _users_settings = threading.RLock(), [], {}
 
 
-def command(function: Function) -> Function:
+def command[Function: Callable[..., Any]](function: Function) -> Function:
     """When the last running command returns, the settings are the user's again."""
 
     @wraps(function)

@@ -18,10 +18,8 @@ CGROUP_FILES = {
 
 
 def quick_compiler_options() -> dict[str, Any]:
-    """Halve the time that JAX 0.10 takes to compile for a CPU, and slow large arrays by a fifth."""
-    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 11):
-        return {}
-    return {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+    """For a CPU, this level compiles in a fifth less time, and an update is no slower."""
+    return {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
 
 
 def compiled(function: Callable[..., Any], static_argnums: int | tuple[int, ...] = ()) -> Any:

@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.core import Tracer
-
-Tree = TypeVar("Tree")
 
 
 def count(tree: object) -> int:
@@ -19,28 +16,28 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(x, Tracer) for x in jax.tree.leaves(tree))
 
 
-def select(tree: Tree, index: int | slice | EllipsisType) -> Tree:
+def select[Tree](tree: Tree, index: int | slice | EllipsisType) -> Tree:
     """A copy. It is cut on the host, which compiles nothing."""
     return jax.device_put(jax.tree.map(lambda x: np.array(np.asarray(x)[index]), tree))
 
 
-def unstack(tree: Tree) -> list[Tree]:
+def unstack[Tree](tree: Tree) -> list[Tree]:
     return [select(tree, index) for index in range(count(tree))]
 
 
-def stack(trees: Sequence[Tree], axis: int = 0) -> Tree:
+def stack[Tree](trees: Sequence[Tree], axis: int = 0) -> Tree:
     return jax.tree.map(lambda *x: np.stack(x, axis), *trees)
 
 
-def repeat(tree: Tree, times: int) -> Tree:
+def repeat[Tree](tree: Tree, times: int) -> Tree:
     """Along a new first axis, on the host."""
     return jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], times, axis=0), tree)
 
 
-def zeros(like: Tree, *shape: int) -> Tree:
+def zeros[Tree](like: Tree, *shape: int) -> Tree:
     """With these first axes, on the host. `like` may be traced."""
     return jax.tree.map(lambda x: np.zeros((*shape, *x.shape), x.dtype), like)
 
 
-def append(earlier: Tree, final: Tree) -> Tree:
+def append[Tree](earlier: Tree, final: Tree) -> Tree:
     return jax.tree.map(lambda xs, x: jax.numpy.concatenate([xs, x[None]]), earlier, final)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -28,9 +28,6 @@ MAX_WORKERS = 8
 FORMULA = r"^\s*[=+@-]+\s*[^\s=+@-]"
 ROW, DRAW, BATCH = "\0row", "\0draw", "\0batch"
 """Columns of our own, whose names no table has."""
-
-Job = TypeVar("Job")
-Output = TypeVar("Output")
 
 
 class Batch(NamedTuple):
@@ -76,7 +73,7 @@ def with_decisions(
 def added_columns(schema: Schema, decided: Decided) -> pl.DataFrame:
     labels = pl.Series("action", schema.actions, strict=False)
     names = [f"prob_{action}" for action in schema.actions]
-    chances = map(pl.Series, names, decided.probabilities.T)
+    chances = map(pl.Series, names, decided.probabilities.T, strict=True)
     return pl.DataFrame([labels.gather(decided.action), *chances])
 
 
@@ -161,7 +158,9 @@ def _by_episode(
         yield Batch(as_table(gather("table", batch)).frame, Decided(*arrays), reading.decimal)
 
 
-def _in_threads(function: Callable[[Job], Output], jobs: Iterable[Job]) -> Iterator[Output]:
+def _in_threads[Job, Output](
+    function: Callable[[Job], Output], jobs: Iterable[Job]
+) -> Iterator[Output]:
     """In order, and never further ahead than there are workers."""
     workers, pending = min(joblib.cpu_count(), MAX_WORKERS), []
     with ThreadPoolExecutor(workers) as pool:

@@ -118,7 +118,7 @@ class Feature(BaseModel):
             return np.full(self.shape, np.nan)
         try:
             number = np.asarray(number_of(value), float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             number = np.array(np.inf)
         if number.size != math.prod(self.shape) or np.isinf(number).any():
             raise UserError(

@@ -33,7 +33,7 @@ def take_apart(spec: EnvSpec, observation: Any, mask: Any = None) -> list[Any]:
                 is_field = not isinstance(value, Mapping | np.ndarray) and hasattr(value, str(key))
                 value = getattr(value, str(key)) if is_field else value[key]
             values.append(minigrid.encode(part, value) if part.encoding else value)
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise SpecError(f"no {_label(part)}") from None
     values = values if len(values) == len(spec.parts) else [*values, mask]
     return [*values[:-1], _flat_mask(spec, values[-1])] if spec.masked else values

@@ -84,7 +84,7 @@ def forest_of(model: Any, trees: int) -> Forest:
 def _binned(
     encoded: Float[np.ndarray, "N D"], edges: Float[np.ndarray, "D edges"]
 ) -> Float[np.ndarray, "N D"]:
-    columns = map(np.searchsorted, edges, encoded.T)
+    columns = map(np.searchsorted, edges, encoded.T, strict=True)
     return np.column_stack(list(columns)).astype(float)
 
 

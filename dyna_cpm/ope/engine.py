@@ -1,7 +1,7 @@
 """What every way of modelling a log provides: policies, and the nuisances that value any policy."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import joblib
 import numpy as np
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 Method = Literal["counts", "row models", "history model"]
 Folds = Int[np.ndarray, "E"]
-Output = TypeVar("Output")
 
 
 class Evaluated(NamedTuple):
@@ -115,7 +114,7 @@ def draw_folds(log: Log, count: int, seed: int) -> Folds:
     return (np.random.default_rng(seed).permutation(log.groups.max() + 1) % count)[log.groups]
 
 
-def side_by_side(function: Callable[[int], Output], jobs: Iterable[int]) -> list[Output]:
+def side_by_side[Output](function: Callable[[int], Output], jobs: Iterable[int]) -> list[Output]:
     """In threads: one job's small operations keep only one core busy."""
     found = joblib.Parallel(-1, backend="threading")(map(joblib.delayed(function), jobs))
     return list(found)  # pyright: ignore

@@ -78,7 +78,7 @@ class Loop:
         chunk: int | None = None,
         feed: Iterator[Source] | None = None,
         before: Callable[[TrainState, range], TrainState] | None = None,
-    ) -> Generator[tuple[TrainState, Metrics], None, None]:
+    ) -> Generator[tuple[TrainState, Metrics]]:
         """With `Sharing`, each chunk consumes the state that was yielded before it.
 
         `feed` gives a new source for each chunk, where batches are drawn on the host. `before`

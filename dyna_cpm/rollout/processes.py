@@ -1,19 +1,15 @@
 """Several processes, on one host or many, that train one run. The first alone writes its folder."""
 
-from typing import TypeVar
-
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-
-Tree = TypeVar("Tree")
 
 
 def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def to_host(tree: Tree) -> Tree:
+def to_host[Tree](tree: Tree) -> Tree:
     """Whole NumPy arrays. Every process must ask."""
     if jax.process_count() == 1:
         return jax.tree.map(np.asarray, tree)

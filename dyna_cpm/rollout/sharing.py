@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +12,6 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from dyna_cpm.core import trees
 from dyna_cpm.core.errors import UserError
 
-Tree = TypeVar("Tree")
 DEVICES = "devices"
 
 
@@ -50,7 +49,7 @@ class Sharing:
         split = self.by_seed and seed_axis is not None and self.mesh.size > 1
         return NamedSharding(self.mesh, PartitionSpec(DEVICES) if split else PartitionSpec())
 
-    def place(self, tree: Tree, seed_axis: int | None = 0) -> Tree:
+    def place[Tree](self, tree: Tree, seed_axis: int | None = 0) -> Tree:
         return jax.device_put(jax.device_get(tree), self.sharding(seed_axis))
 
     def over_agents(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable:
@@ -64,21 +63,21 @@ class Sharing:
         out = PartitionSpec(DEVICES)
         return jax.shard_map(mapped, mesh=self.mesh, in_specs=specs, out_specs=out, check_vma=False)
 
-    def split_batch(self, windows: Tree) -> Tree:
+    def split_batch[Tree](self, windows: Tree) -> Tree:
         """The compiler then sums the gradient over the devices."""
         if self.by_seed:
             return windows
         by_window = NamedSharding(self.mesh, PartitionSpec(DEVICES))
         return jax.lax.with_sharding_constraint(windows, by_window)
 
-    def stack(self, each: list[Tree]) -> Tree:
+    def stack[Tree](self, each: list[Tree]) -> Tree:
         return trees.stack(each)
 
-    def unstack(self, tree: Tree) -> list[Tree]:
+    def unstack[Tree](self, tree: Tree) -> list[Tree]:
         """Copies."""
         return _unstack(tree)
 
-    def to_consume(self, state: Tree) -> Tree:
+    def to_consume[Tree](self, state: Tree) -> Tree:
         return state
 
 
@@ -93,31 +92,31 @@ class OneAgent:
     def sharding(self, seed_axis: int | None) -> None:
         return None
 
-    def place(self, tree: Tree, seed_axis: int | None = 0) -> Tree:
+    def place[Tree](self, tree: Tree, seed_axis: int | None = 0) -> Tree:
         return tree
 
     def over_agents(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable:
         return function
 
-    def split_batch(self, windows: Tree) -> Tree:
+    def split_batch[Tree](self, windows: Tree) -> Tree:
         return windows
 
-    def stack(self, each: list[Tree]) -> Tree:
+    def stack[Tree](self, each: list[Tree]) -> Tree:
         return each[0]
 
-    def unstack(self, tree: Tree) -> list[Tree]:
+    def unstack[Tree](self, tree: Tree) -> list[Tree]:
         return [_copy(tree)]
 
-    def to_consume(self, state: Tree) -> Tree:
+    def to_consume[Tree](self, state: Tree) -> Tree:
         """A copy, since the caller may have kept the state."""
         return _copy(state)
 
 
 @jax.jit
-def _unstack(tree: Tree) -> list[Tree]:
+def _unstack[Tree](tree: Tree) -> list[Tree]:
     return [jax.tree.map(itemgetter(index), tree) for index in range(trees.count(tree))]
 
 
 @jax.jit
-def _copy(tree: Tree) -> Tree:
+def _copy[Tree](tree: Tree) -> Tree:
     return jax.tree.map(jax.numpy.copy, tree)

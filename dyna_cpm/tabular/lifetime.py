@@ -1,7 +1,7 @@
 """The one loop of the classic tabular agents: act, see, learn, a step at a time."""
 
 from functools import partial
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -35,10 +35,7 @@ class Record(NamedTuple):
     episodes: Int[Array, "... stretches"]
 
 
-Learner = TypeVar("Learner", bound=TabularAgent)
-
-
-def live(
+def live[Learner: TabularAgent](
     env: Environment, agent: Learner, steps: int, key: PRNGKeyArray, stretches: int = 1
 ) -> tuple[Learner, Record]:
     """`env` shows state indices. `steps` is rounded down to whole stretches."""

@@ -281,3 +281,10 @@ def test_gymnax_keeps_the_last_observation_of_a_cut(values):
     _, steps = record(env, uniform(env.spec), 1, 0)
     assert steps.percept.observation[0].ravel().tolist() == [0, 1, 2]
     assert steps.valid.tolist() == [True, True, False] and not steps.terminated.any()
+
+
+def test_a_function_may_be_annotated_with_a_name_that_is_never_imported():
+    def make(seed: int) -> KnownToTheTypeChecker:
+        return Doors(seed)
+
+    assert find_env(make).spec == find_env(Doors).spec

@@ -99,7 +99,7 @@ def build_loop(
             )
         devices = 1
     whole = trees.stack(source) if isinstance(source, list) else source
-    options = () if whole.env.spec.is_grid else tuple(quick_compiler_options().items())
+    options = tuple(quick_compiler_options().items())
     sharing = Sharing.plan(experiment.agents, experiment.replay.windows, devices)
     sharing = replace(sharing, source_axis=source_axis, compiler_options=options)
 

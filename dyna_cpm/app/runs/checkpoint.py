@@ -3,7 +3,7 @@
 import re
 import shutil
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +20,6 @@ from dyna_cpm.core.importing import known_class
 from dyna_cpm.core.storage import FORMAT_VERSION, PARTIAL_SUFFIX, replacing
 from dyna_cpm.core.types import Percept
 
-Tree = TypeVar("Tree")
 PROBE_TOLERANCE = 1e-3
 
 
@@ -78,7 +77,7 @@ def keep_best(path: Path, header: Header, agents: AgentPolicy) -> None:
     save_agents(path, header, agents)
 
 
-def load(path: Path, template: Tree) -> Tree:
+def load[Tree](path: Path, template: Tree) -> Tree:
     """The arrays that `template` names, each checked against its shape and type there."""
 
     def read(key: Any, expected: Any) -> np.ndarray:

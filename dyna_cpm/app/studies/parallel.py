@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from typing import TypeVar
 
 import joblib
 
@@ -14,14 +13,14 @@ from dyna_cpm.core.types import Metrics
 from dyna_cpm.rollout.fit import Loop
 from dyna_cpm.rollout.updates import TrainState
 
-Job = TypeVar("Job")
-Output = TypeVar("Output")
 MAX_WORKERS = 8
 
 _worker = threading.local()
 
 
-def run_all(function: Callable[[Job], Output], jobs: Sequence[Job], label: str) -> list[Output]:
+def run_all[Job, Output](
+    function: Callable[[Job], Output], jobs: Sequence[Job], label: str
+) -> list[Output]:
     stopped, workers = threading.Event(), min(joblib.cpu_count(), MAX_WORKERS)
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stopped", stopped))
     try:

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -35,8 +36,13 @@ def users_env(name: str, source: Any, for_rendering: Any = None) -> EnvEntry:
         raise EnvError(f"The environment {name} raised {cause} before its first step.") from error
 
 
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    """Its annotations are not evaluated: they may name what only a type checker imports."""
+    return list(inspect.signature(function, annotation_format=Format.STRING).parameters)
+
+
 def _with_seed(function: Callable[..., Any]) -> Callable[[int], Any]:
-    if "seed" in inspect.signature(function).parameters:
+    if "seed" in _parameters(function):
         return lambda seed: function(seed=seed)
     return lambda _: function()
 
@@ -97,7 +103,7 @@ def _compiled(env: Any) -> Any:
         kind = "pgx"
     elif (jumanji := sys.modules.get("jumanji")) and isinstance(env, jumanji.Environment):
         kind = "jumanji"
-    elif callable(step) and len(inspect.signature(step).parameters) >= 3:
+    elif callable(step) and len(_parameters(step)) >= 3:
         kind = "pure"
     else:
         return None
