@@ -129,7 +129,7 @@ def drivers_of(whole: Log, members: list) -> dict[str, float]:
     at, entries = Situations.of(log), log.schema.entries
 
     def decisions(encoded: np.ndarray) -> PerAction:
-        return np.mean([x.along(at._replace(encoded=encoded))[0] for x in members], axis=0)
+        return np.stack([x.along(at._replace(encoded=encoded))[0] for x in members]).mean(0)
 
     usual, influence = decisions(at.encoded), {}
     ranks = importance(log.schema, at.encoded, usual)

@@ -34,4 +34,5 @@ def stream_of(log: Log) -> tuple[Stream, list[str]]:
 
     weight = None if table.logger.backdoor == "fitted-behavior" else table.weight[rows]
     steps = log.first[rows], log.action[rows].astype(np.int64), observation
-    return Stream(*steps, log.num_actions, len(examples), weight), [*map(name, rows[examples])]
+    names = [name(row) for row in rows[examples].tolist()]
+    return Stream(*steps, log.num_actions, len(examples), weight), names

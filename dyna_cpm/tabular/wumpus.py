@@ -110,7 +110,7 @@ def _posterior(
     """From what was smelled and felt in the visited cells, and from having survived them."""
     smells_alike = jnp.all((jnp.asarray(BESIDE)[wumpus] == BESIDE) | ~visited, axis=1)
     pits, breezes, seen = jnp.asarray(PITS @ _BITS), jnp.asarray(BREEZES @ _BITS), visited @ _BITS
-    weights = PRIOR * ((pits | (breezes ^ breezes[world])) & seen == 0)
+    weights = jnp.asarray(PRIOR) * ((pits | (breezes ^ breezes[world])) & seen == 0)
     where = smells_alike & ~visited
     return where / jnp.maximum(where.sum(), 1), weights / jnp.maximum(weights.sum(), 1e-30)
 

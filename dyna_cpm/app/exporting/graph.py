@@ -205,7 +205,7 @@ class Graph:
         ]
         parts = [self._batched(x) for x in inputs if math.prod(x.shape)]
         joined = self._op("Concat", *parts, axis=1) if len(parts) > 1 else [*parts, ""][0]
-        return [self._picked(joined, ends[-1], x) for x in _evaluate(equation, numbered)]
+        return [self._picked(joined, int(ends[-1]), x) for x in _evaluate(equation, numbered)]
 
     def _gather(self, equation: Any, inputs: list[Any]) -> str:
         """Each entry lies where it would at a start of 0, plus its start times the strides."""

@@ -128,7 +128,7 @@ def _measure(curve: Curve, copies: int) -> Measured:
         seconds = timeit.repeat(lambda f=simulations: jax.block_until_ready(f()), number=1)
         speed = SIMULATIONS * DEPTH / min(seconds) / 1e6
         rows.append([returns.mean() - HUGGING, returns.var(), h.var(0).mean(), speed])
-    columns = curve.real[-1], curve.predicted[-1] - curve.real[-1], *np.transpose(rows)
+    columns = curve.real[-1], curve.predicted[-1] - curve.real[-1], *np.array(rows, float).T
     return Measured(*map(Estimate.of, columns))
 
 

@@ -110,7 +110,7 @@ def _constrained(request: Request, seed: int) -> tuple[float, float, bool, bool,
     favourite = int(np.mean(used, axis=0).argmax())
     used.clear()
     budgeted = attempt(watching, request.under({"log": {"budget": {str(favourite): BUDGET}}}), seed)
-    share = float(np.mean(used, axis=0)[favourite])
+    share = float(np.array(used)[:, favourite].mean())
     ruled = attempt(watching, request.under({"log": {"rules": RULES}}), seed).learned
     kept = (ruled.real_value - problem.behavior_value) / (full - problem.behavior_value)
     return share, kept, budgeted.learned.holds, ruled.holds, pairs

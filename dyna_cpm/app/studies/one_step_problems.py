@@ -93,7 +93,7 @@ def _digits() -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray
     from sklearn.linear_model import LogisticRegression
 
     pixels, digits = map(np.asarray, load_digits(return_X_y=True))
-    return pixels, digits, LogisticRegression(C=0.01, max_iter=2000).fit(pixels, digits).predict
+    return pixels, digits, LogisticRegression(alpha=100, max_iter=2000).fit(pixels, digits).predict
 
 
 def good_logger(seed: int, rows: int = 5000) -> Problem:
