@@ -17,7 +17,7 @@ from dyna_cpm.tabular.solvers import policy_values, start_value
 
 def test_the_run_folder(bear_run):
     stored = json.loads((bear_run.folder / "summary.json").read_text())
-    assert (stored["format_version"], stored["env_steps"]) == (7, SMALL["steps"])
+    assert (stored["format_version"], stored["env_steps"]) == (8, SMALL["steps"])
     for key in ("score", "real_value", "predicted_value"):
         assert stored[key]["low"] <= stored[key]["mean"] <= stored[key]["high"]
         assert stored[key]["mean"] == pytest.approx(0.6, abs=0.02)
@@ -104,7 +104,7 @@ def test_loading_a_run_imports_nothing_that_it_names(bear_run, name, monkeypatch
     [
         ("checkpoints/latest.safetensors", lambda x: x[:-9], "latest.safetensors is damaged"),
         ("config.json", lambda x: x[:40], "config.json is damaged"),
-        ("config.json", lambda x: x.replace(b'version": 7', b'version": 9'), "format version 9"),
+        ("config.json", lambda x: x.replace(b'version": 8', b'version": 9'), "format version 9"),
     ],
 )
 def test_a_damaged_or_newer_run_is_named(bear_run, name, spoil, message):
