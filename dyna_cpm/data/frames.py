@@ -42,7 +42,9 @@ def sheet_of(path: Path, layout: Layout) -> Table:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                x: book.get_sheet_by_name(x, load_merged_cells=False) for x in book.sheet_names
+            }
     except CalamineError as error:
         raise ValueError(error) from None
     headers = {}

@@ -104,7 +104,8 @@ class World:
             np.unique(x, return_inverse=True)[1] for x in self.show(np.arange(states)).values()
         ]
         kind = distinct_rows(np.column_stack(codes))[1]
-        mix = scipy.sparse.block_diag(policy[:, None], "csr") @ continuation(self.mdp)
+        rows = [*map(scipy.sparse.coo_array, policy[:, None])]
+        mix = scipy.sparse.block_diag(rows, "csr") @ continuation(self.mdp)
         visits = arriving = self.mdp.start
         for _ in range(MAX_STEPS // 10):
             arriving = self.discount * arriving @ mix
