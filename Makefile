@@ -50,8 +50,8 @@ test-lowest: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
 		--requirements pyproject.toml --extra gymnasium --extra minatar --extra onnx
 	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --editable . \
-		pytest hypothesis pandas pyarrow xlsxwriter
-	.venv-lowest/bin/pytest $(LOWEST_TESTS) $(ARGS)
+		pytest pytest-xdist hypothesis pandas pyarrow xlsxwriter
+	.venv-lowest/bin/pytest -n 2 --dist loadfile $(LOWEST_TESTS) $(ARGS)
 
 check: $(READY)
 	$(BIN)/ruff check
