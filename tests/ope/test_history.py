@@ -97,6 +97,7 @@ def test_a_long_hidden_cause_does_not_make_an_action_look_good():
     assert estimate.high < 8
 
 
+@pytest.mark.slow
 def test_many_noisy_features():
     result = attempt(hidden_problems.customers(0), DEFAULTS, seed=0)
     assert result.gap_closed > 0.8

@@ -25,6 +25,7 @@ def test_the_tables_have_the_published_values():
 
 
 @pytest.mark.parametrize("family", ["sepsis_hidden", "sepsis_seen"])
+@pytest.mark.slow
 def test_the_value_is_true(family):
     result = tried(family)
     assert result.learned.holds
@@ -33,11 +34,13 @@ def test_the_value_is_true(family):
     assert result.learned.real_value > result.behavior_value + 0.1
 
 
+@pytest.mark.slow
 def test_propensities_alone_cannot_support_a_number():
     result = tried("sepsis_propensities")
     assert result.learned.holds
     assert result.learned.verdict in ("not shown", "worse")
 
 
+@pytest.mark.slow
 def test_a_log_that_records_nothing_of_its_logger_proves_no_gain():
     assert tried("sepsis_bare").learned.verdict != "improved"
