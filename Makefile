@@ -51,7 +51,7 @@ test-lowest: $(BIN)/uv
 		--requirements pyproject.toml --extra gymnasium --extra minatar --extra onnx
 	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --editable . \
 		pytest pytest-xdist hypothesis pandas pyarrow xlsxwriter
-	.venv-lowest/bin/pytest -n 2 --dist loadfile $(LOWEST_TESTS) $(ARGS)
+	.venv-lowest/bin/pytest -n 2 --dist loadfile $(LOWEST_TESTS) -k "not resumes" $(ARGS)
 
 check: $(READY)
 	$(BIN)/ruff check

@@ -47,6 +47,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """For runs of few updates: these are four times as slow, and compile in 60% of the time."""
+    monkeypatch.setattr("dyna_cpm.core.runtime.CPU_LEVEL", 0)
+
+
 @pytest.fixture(scope="session")
 def bear_run(tmp_path_factory):
     """The causal agent, trained on AvoidFuzzyBear from the default behavior's experience."""

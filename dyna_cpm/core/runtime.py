@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import psutil
 
+CPU_LEVEL = 1
+"""Of optimisation. It compiles in a fifth less time than XLA's own, and runs about as fast."""
 CGROUPS = Path("/sys/fs/cgroup")
 CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -18,8 +20,7 @@ CGROUP_FILES = {
 
 
 def quick_compiler_options() -> dict[str, Any]:
-    """For a CPU, this level compiles in a fifth less time, and an update is no slower."""
-    return {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
+    return {"xla_backend_optimization_level": CPU_LEVEL} if jax.default_backend() == "cpu" else {}
 
 
 def compiled(function: Callable[..., Any], static_argnums: int | tuple[int, ...] = ()) -> Any:

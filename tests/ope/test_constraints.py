@@ -37,7 +37,7 @@ def test_rules_keep_to_a_budget():
     assert result.rules == ["If obs_segment is 'a': 1", "Otherwise: 0"]
 
 
-@pytest.mark.parametrize("has_past", [False, True])
+@pytest.mark.parametrize("has_past", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_budget_over_steps_goes_where_it_pays_later(has_past):
     """Paying at first earns 2 at the second step, and paying at the second earns 0.5."""
     rng, episodes = np.random.default_rng(0), 2000

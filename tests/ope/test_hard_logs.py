@@ -45,6 +45,7 @@ def test_an_action_that_only_looks_better(draw, seeds, truth):
     assert tally.harm_rate <= 0.05
 
 
+@pytest.mark.slow
 def test_a_good_logger_is_not_made_worse():
     (result,) = tried(one_step_problems.good_logger)
     assert result.learned.real_value >= result.behavior_value

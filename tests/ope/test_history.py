@@ -90,6 +90,7 @@ def test_the_copy_of_a_logger_remembers_what_it_did():
     )
 
 
+@pytest.mark.slow
 def test_a_long_hidden_cause_does_not_make_an_action_look_good():
     log = hidden_problems.long_hidden_cause(0, episodes=800).log
     estimate = value(log, np.eye(2)[np.ones(len(log), int)]).headline.estimate

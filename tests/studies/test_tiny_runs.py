@@ -21,6 +21,7 @@ from dyna_cpm.app.studies import (
 )
 from dyna_cpm.app.studies.inventory import optimal_score
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 TINY = {
     "network": {"width": 8, "model_width": 8, "channels": 2},
     "replay": {"capacity": 2000, "windows": 4, "window_length": 4},

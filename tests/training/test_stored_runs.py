@@ -16,6 +16,7 @@ from dyna_cpm.app.runs.run_folder import RunFolder
 from dyna_cpm.data.reader import read_log
 from dyna_cpm.ope.candidates import from_ensemble
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 STORED = Path(__file__).parents[1] / "stored"
 GRID = np.arange(400).reshape(10, 10, 4) % 7 == 0
 
