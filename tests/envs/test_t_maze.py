@@ -60,6 +60,7 @@ def test_geco_raises_the_price_of_information_only_within_the_tolerance():
     assert tight.beta < 1 < loose.beta
 
 
+@pytest.mark.slow
 def test_a_run_with_a_frame_model_learns_to_draw_and_gives_rollouts(bear_run):
     config = {
         "network": {"width": 16, "model_width": 16, "channels": 4, "components": 2},

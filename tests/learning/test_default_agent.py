@@ -115,6 +115,7 @@ def test_an_extended_run_draws_its_actions_again(levers):
     assert seen[0] < 0.9
 
 
+@pytest.mark.slow
 def test_it_sees_one_pixel_of_motion_in_a_large_picture():
     batch = {"acting": {"environments": 8}, "replay": {"windows": 8, "window_length": 3}}
     config = SMALL | batch | {"optimizer": {"warmup": 20, "learning_rate": 0.003}}

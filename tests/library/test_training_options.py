@@ -78,6 +78,7 @@ def test_a_run_goes_on_from_another_runs_agent(bear_run):
         dyna_cpm.train("avoid-fuzzy-bear", init=bear_run, config={"network": {"width": 8}})
 
 
+@pytest.mark.slow
 def test_a_policy_from_a_log_goes_on_learning_where_the_world_has_changed():
     logged = dyna_cpm.improve(CASES / "avoid-fuzzy-bear.csv", discount=1)
     begun = dyna_cpm.train(

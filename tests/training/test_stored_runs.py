@@ -65,7 +65,9 @@ def test_a_stored_run_resumes(run, steps):
     assert Path(run, "metrics.jsonl").read_text().startswith(stored)
 
 
-@pytest.mark.parametrize("version", ["v4", "v5", "v6", "v7"])
+@pytest.mark.parametrize(
+    "version", ["v4", *(pytest.param(x, marks=pytest.mark.slow) for x in ("v5", "v6")), "v7"]
+)
 @pytest.mark.parametrize("run", ["behavior", "host", "bonus", "options"])
 def test_each_kind_of_source_resumes(run, version):
     shutil.copytree(STORED / version / run, run)
