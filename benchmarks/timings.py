@@ -39,6 +39,7 @@ COMMANDS = {
     "improve": "improve {folder}/collect-cold.csv --discount 1 --out {out}",
     "study off-policy": "study off-policy --out {out}",
 }
+BRIEF = {"steps": 5000}
 
 
 def seconds_for(job: Callable[[], object], repeats: int = 5) -> float:
@@ -151,10 +152,10 @@ def _matrix_flops(jaxpr: object) -> float:
 def saved_runs(options: Namespace) -> Iterator[dict]:
     for name in ("avoid-fuzzy-bear", "mini-pacman"):
         with tempfile.TemporaryDirectory() as out:
-            summary, run = dyna_cpm.train(name, steps=5000, out=out), RunFolder(Path(out))
+            summary, run = dyna_cpm.train(name, config=BRIEF, out=out), RunFolder(Path(out))
             policy, first = dyna_cpm.load_policy(out), dyna_cpm.make_env(name).reset()
             state = checkpoint.load(
-                run.checkpoint, loop_for(name, {}).state_shapes()._replace(updates=None)
+                run.checkpoint, loop_for(name, BRIEF).state_shapes()._replace(updates=None)
             )
 
             def report(summary: object = summary, run: RunFolder = run) -> None:
