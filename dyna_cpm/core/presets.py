@@ -23,8 +23,10 @@ REPLAY_BYTES = 1_000_000_000
 """By default one agent's replay takes no more than this."""
 HISTORY_ENTRIES, HISTORY_STEPS = 512, 64
 """By default a history holds as many steps as fit, up to that."""
-LEAST_UPDATES, LEAST_ENVIRONMENTS = 3000, 16
-"""A run too short for that many updates takes fewer steps between two."""
+LEAST_UPDATES = 3000
+"""A run too short for that many has fewer environments, and so fewer steps between two updates."""
+LEAST_ENVIRONMENTS, LEAST_FOR_VECTORS = 16, 4
+"""The second holds where the agent learns from its own experience."""
 
 # With little exploration the model seldom sees an action other than the intended one, so it is
 # trusted less, and the less the deeper it goes.
@@ -178,8 +180,9 @@ def defaults_for(
         OFF_POLICY_TABLE if off_policy and spec.num_states is not None else {},
     )
     acting = defaults["acting"]
-    if spec.is_large and steps is not None:
-        fitting = max(steps // (LEAST_UPDATES * acting["steps_per_update"]), LEAST_ENVIRONMENTS)
+    if steps is not None and not spec.num_states:
+        least = LEAST_ENVIRONMENTS if spec.is_large or off_policy else LEAST_FOR_VECTORS
+        fitting = max(steps // (LEAST_UPDATES * acting["steps_per_update"]), least)
         acting["environments"] = min(acting["environments"], fitting)
     if copies is not None:
         each = round(acting["environments"] * acting["steps_per_update"] / copies)

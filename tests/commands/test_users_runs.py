@@ -16,7 +16,7 @@ import dyna_cpm
 from dyna_cpm.app.cli import main
 
 DOORS = "users_envs:Doors"
-QUICK = SMALL | {"steps": 16_000}
+QUICK = SMALL | {"steps": 16_000, "acting": {"environments": 16}}
 
 
 @pytest.fixture(scope="module")

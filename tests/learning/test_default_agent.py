@@ -11,9 +11,31 @@ import safetensors.numpy
 from users_envs import Counter, Delay, Levers, Lock, Screen
 
 import dyna_cpm
+from dyna_cpm import library
 
 SMALL = {"network": {"width": 32, "model_width": 16}, "simulation": {"depth": 1}}
-BRISK = SMALL | {"optimizer": {"learning_rate": 0.005}}
+FEW_UPDATES = SMALL | {"acting": {"environments": 16}}
+BRISK = FEW_UPDATES | {"optimizer": {"learning_rate": 0.005}}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "environments", "steps_per_update"),
+    [
+        (Lock(), {}, 16, 2),
+        (Lock(), {"steps": 96_000}, 16, 2),
+        (Lock(), {"steps": 48_000}, 8, 2),
+        (Lock(), {"steps": 1000}, 4, 2),
+        (Lock(), {"steps": 1000, "behavior": "uniform"}, 16, 2),
+        (Counter(), {"steps": 48_000}, 1, 16),
+        ("mini-pacman", {"steps": 1000}, 16, 2),
+        ("fuzzy-bear", {"steps": 1000}, 50, 2),
+    ],
+)
+def test_a_short_run_takes_fewer_steps_between_updates(
+    env, settings, environments, steps_per_update
+):
+    acting = library.build(env, **settings).source.behavior.settings
+    assert (acting.environments, acting.steps_per_update) == (environments, steps_per_update)
 
 
 def test_it_recalls_a_step_from_before_the_window():
@@ -23,7 +45,7 @@ def test_it_recalls_a_step_from_before_the_window():
 
 def test_the_bonus_opens_a_lock_and_is_in_no_value():
     """Random keys open it once in half a million tries."""
-    run = dyna_cpm.train(Lock(), steps=50_000, config=SMALL)
+    run = dyna_cpm.train(Lock(), steps=50_000, config=FEW_UPDATES)
     assert run.random_score.mean == 0 and run.score.mean == pytest.approx(1, abs=0.01)
     assert run.predicted_value.mean == pytest.approx(0.99 ** (Lock.stages - 1), abs=0.03)
 
