@@ -64,5 +64,4 @@ layer_norm_relu.defvjp(_forward, _backward)
 
 
 def _mean(x: Float[Array, "*batch I"]) -> Float[Array, "*batch 1"]:
-    """As a product, which on a CPU is several times as fast as a reduction."""
-    return jnp.dot(x, jnp.full(x.shape[-1], 1 / x.shape[-1]), precision="highest")[..., None]
+    return x.mean(-1, keepdims=True)
